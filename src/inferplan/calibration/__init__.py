@@ -1,0 +1,1 @@
+"""Read benchmark results, fit the constants and score the predictions."""

@@ -1,0 +1,1 @@
+"""Results as figures, for reports and the web app alike."""

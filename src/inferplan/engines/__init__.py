@@ -1,0 +1,1 @@
+"""What each inference engine does by default, and where it runs."""

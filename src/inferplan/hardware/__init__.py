@@ -1,0 +1,1 @@
+"""Accelerators, cloud instances and their prices."""

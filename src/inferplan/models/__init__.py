@@ -1,0 +1,1 @@
+"""Turn a name or a file into a list of layer descriptions."""

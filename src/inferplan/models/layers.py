@@ -1,0 +1,68 @@
+"""The layer description: all that the rest of inferplan knows of an architecture."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Indexer:
+    """The small attention that scores every earlier token, so that sparse attention can pick a few."""
+
+    heads: int
+    head_dim: int
+    cache_bytes: int  # per entry, whatever the format of the KV cache
+
+
+@dataclass(frozen=True)
+class Attention:
+    parameters: int  # of its projection matrices
+    heads: int
+    kv_heads: int  # 1 where the cache is latent
+    key_dim: int  # per head, as prefill multiplies them
+    value_dim: int
+    latent_dim: int = 0  # values stored per token in place of K and V, whole on every GPU
+    window: int | None = None  # keeps and attends to only the latest tokens
+    chunked: bool = False  # the window starts afresh at each multiple of its size
+    owns_cache: bool = True  # False where it reads an earlier layer's cache
+    compress_ratio: int = 0  # beside the window, keeps one entry for each so many tokens
+    top_k: int | None = None  # sparse: attends to only this many entries
+    indexer: Indexer | None = None
+
+    @property
+    def entry_elements(self) -> int:
+        """Values cached for one token."""
+        return self.latent_dim or self.kv_heads * (self.key_dim + self.value_dim)
+
+
+@dataclass(frozen=True)
+class Recurrent:
+    """Mamba, linear attention or a short convolution: a state of fixed size in place of a KV cache."""
+
+    parameters: int
+    matrix_elements: int  # per sequence
+    conv_elements: int
+    matrix_bytes: int = 2  # per element: 4 where the model asks for float32
+
+
+@dataclass(frozen=True)
+class Mlp:
+    """A feed-forward block that every token passes: a dense MLP, or shared experts."""
+
+    parameters: int
+    width: int
+
+
+@dataclass(frozen=True)
+class Experts:
+    count: int
+    per_token: int
+    parameters_each: int
+    width: int
+
+
+@dataclass(frozen=True)
+class Layer:
+    attention: Attention | None = None
+    recurrent: Recurrent | None = None
+    mlp: Mlp | None = None
+    experts: Experts | None = None
+    other_parameters: int = 0  # norms and routers, which are not quantized

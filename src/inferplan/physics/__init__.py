@@ -1,0 +1,1 @@
+"""Where memory goes, and how long one step takes."""

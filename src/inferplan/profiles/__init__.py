@@ -1,0 +1,1 @@
+"""Fitted constants, with their measured errors."""

@@ -1,0 +1,1 @@
+"""The scheduler, the KV pool and its caches, the router and the metrics."""

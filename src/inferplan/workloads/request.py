@@ -1,0 +1,14 @@
+"""One request, as the simulator sees it."""
+
+from typing import NamedTuple
+
+# A stretch of a prompt: (content id, tokens). Equal ids mean equal text, wherever in a prompt they stand.
+Piece = tuple[int, int]
+
+
+class Request(NamedTuple):
+    arrival_s: float  # 0 in a closed loop, where a request starts when a user is free
+    input_tokens: int
+    output_tokens: int
+    pieces: tuple[Piece, ...] = ()  # the prompt from its start; any tokens left after them are unique
+    output_id: int | None = None  # the content id under which the answer comes back in a later prompt
