@@ -27,4 +27,8 @@ def load_hardware(spec: Hardware | files.PathLike) -> Hardware:
         return spec
     if isinstance(spec, os.PathLike) or (isinstance(spec, str) and spec.lower().endswith(".toml")):
         return read_machine(spec)
+    if isinstance(spec, str) and spec.strip().lower() == "this":
+        from inferplan.hardware.detect import this_machine
+
+        return this_machine()
     return catalog_hardware(spec)

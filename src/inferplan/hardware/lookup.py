@@ -23,7 +23,7 @@ _QUALIFIER = re.compile(
     r"|\d\d?corecpu"
     r"|(?P<cores>\d\d?)(?:cores?|c|(?=gpu))"
     r"|(?P<gb>[1-9]\d{0,4}(?:\.\d+)?|0\.\d+)g(?:i?b)?(?:ram)?"
-    r"|gpu|vf",
+    r"|gpu|vf|ac",
     re.ASCII,
 )
 _VARIANT = re.compile(r"-(?:sxm|pcie|nvl|\d+gb|\d+c)\b")
@@ -64,7 +64,7 @@ def catalog_hardware(name: str) -> Hardware:
     name = name.strip()
     try:
         # Cards come first, since some clouds' instances are known only as "8x-h100-sxm".
-        found = find_card(name) or _find_machine(name) or _find_instance(name)
+        found = _find_card(name) or _find_machine(name) or _find_instance(name)
     except InferplanError as error:
         raise InferplanError(f"hardware {quoted(name)}: {error}", argument="hardware") from None
     if found is None:
@@ -72,16 +72,27 @@ def catalog_hardware(name: str) -> Hardware:
     return found
 
 
-def find_card(name: str) -> Hardware | None:
-    """The single card that `name` means, or None if it is no card in the catalog."""
+def variants(name: str) -> list[Hardware]:
+    """The cards that `name` could mean, the usual one first. A size in the name is not looked at."""
+    return _parse(name)[0]
+
+
+def _parse(name: str) -> tuple[list[Hardware], float | None]:
+    resized = re.fullmatch(r"(.+\dgb)-(\d+(?:\.\d+)?)gb", name)
+    if resized and resized[1] in catalog.specifications():
+        return [catalog.card(resized[1])], float(resized[2])
     text = _FILLER.sub("", names.squash(name))
     text = _WHOLE_NAMES.get(text, text)
     for length in range(len(text), 0, -1):
         family = _families().get(text[:length])
         wanted = _qualifiers(text[length:]) if family else None
         if family and wanted is not None:
-            return _choose(name, [catalog.card(member) for member in family], wanted)
-    return None
+            form, cores = wanted.get("form"), wanted.get("cores")
+            cards = [card for card in map(catalog.card, family) if _has_form(card, form) and _has_cores(card, cores)]
+            if not cards:
+                raise InferplanError(f"no such variant; the catalog has {', '.join(family)}")
+            return sorted(cards, key=_preference, reverse=True), float(wanted["gb"]) if "gb" in wanted else None
+    return [], None
 
 
 @cache
@@ -109,19 +120,14 @@ def _qualifiers(text: str) -> dict[str, str] | None:
     return found
 
 
-def _choose(name: str, family: list[Hardware], wanted: dict[str, str]) -> Hardware:
-    matching = [
-        card for card in family if _has_form(card, wanted.get("form")) and _has_cores(card, wanted.get("cores"))
-    ]
-    if not matching:
-        raise InferplanError(f"no such variant; the catalog has {', '.join(card.name for card in family)}")
-    gb = float(wanted["gb"]) if "gb" in wanted else None
-    matching = [card for card in matching if gb in _sizes(card) + _ADVERTISED_GB.get(card.name, ())] or matching
-    card = max(matching, key=_preference)
+def _find_card(name: str) -> Hardware | None:
+    cards, gb = _parse(name)
+    if not cards:
+        return None
+    card, *others = [card for card in cards if gb in _sizes(card) + _ADVERTISED_GB.get(card.name, ())] or cards
     notes = []
-    if len(matching) > 1 and names.squash(name) != names.squash(card.name):
-        others = ", ".join(other.name for other in matching if other is not card)
-        notes.append(f"{quoted(name)} is taken as {card.name}; there is also {others}")
+    if others and names.squash(name) != names.squash(card.name):
+        notes.append(f"{quoted(name)} is taken as {card.name}, not {' or '.join(other.name for other in others)}")
     if gb in _ADVERTISED_GB.get(card.name, ()):
         notes.append(f"the GPU has {card.memory_gib:.0f} GiB to use, not the {gb:g} GB in its name")
     elif gb is not None:
@@ -155,7 +161,7 @@ def _preference(card: Hardware) -> tuple[bool, bool, float, float]:
 def _find_machine(name: str) -> Hardware | None:
     for pattern in _COUNTED:
         match = pattern.fullmatch(name)
-        card = find_card(match["card"]) if match else None
+        card = _find_card(match["card"]) if match else None
         if match and card:
             return catalog.several(card, int(match["count"]))
     return None

@@ -57,10 +57,8 @@ def _amended(base: Hardware, given: dict[str, Any]) -> Hardware:
         base = base.with_memory(given["memory_gb"])
     if "count" in given:
         base = catalog.several(base, checks.whole("count", given["count"], 1, MAX_GPUS_PER_MACHINE))
-    implied: dict[str, Any] = {}
-    if "name" in given:
-        # The catalog's name is kept, since it ties the card to its measurements.
-        implied["title"] = given["name"]
+    # The catalog's name is kept, since it ties the card to its measurements.
+    changes: dict[str, Any] = {"title": given.get("name", base.title), **given, "name": base.name}
     if given.get("link", base.link) != base.link or ("pcie_gb_s" in given and base.link == "pcie"):
-        implied["link_gb_s"] = 0.0
-    return replace(base, **(implied | given | {"name": base.name}))
+        changes.setdefault("link_gb_s", 0.0)
+    return replace(base, **changes)

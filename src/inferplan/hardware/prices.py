@@ -13,9 +13,22 @@ from inferplan.hardware.lookup import catalog_hardware
 from inferplan.hardware.machine_file import check_version
 
 _Entry = tuple[str, str, object]  # where in the file, the hardware's name, its price
+_Row = tuple[int, list[str]]  # the line's number, its cells
 
+_MAX_TITLE_LINES = 20
 _NAME_COLUMNS = ("label", "instance", "instancetype", "hardware", "name", "machine", "gpu", "card", "accelerator")
-_PRICE_COLUMNS = ("usdperhour", "usd/hour", "usd/h", "$/hour", "$/hr", "$/h", "priceperhour", "hourlyprice", "price")
+_PRICE_COLUMNS = (
+    "usdperhour",
+    "usd/hour",
+    "usd/h",
+    "$/hour",
+    "$/hr",
+    "$/h",
+    "priceperhour",
+    "hourlyprice",
+    "priceusd",
+    "price",
+)
 _GROUPED = {".": re.compile(r"\d{1,3}(,\d{3})+\.\d+"), ",": re.compile(r"\d{1,3}(\.\d{3})+,\d+")}
 
 
@@ -55,34 +68,37 @@ def _toml_entries(table: dict[str, Any], path: str) -> Iterator[_Entry]:
 
 
 def _csv_entries(text: str, path: str) -> Iterator[_Entry]:
-    rows = _rows(text, path)
-    if not rows:
-        return
-    header = [names.squash(cell) for cell in rows[0][1]]
-    name_at, price_at = (
-        next((header.index(key) for key in keys if key in header), None) for keys in (_NAME_COLUMNS, _PRICE_COLUMNS)
-    )
-    if name_at is not None and price_at is not None:
-        rows = rows[1:]
-    elif len(header) >= 2 and not any(header[2:]) and isinstance(_amount(rows[0][1][1]), float):
-        name_at, price_at = 0, 1
-    else:
-        raise InferplanError(f"{path} needs the columns hardware and usd_per_hour", argument="prices")
+    header, rows = _table(text, path)
+    name_at, price_at = _column(header, _NAME_COLUMNS), _column(header, _PRICE_COLUMNS)
     for line, cells in rows:
         if any(cells[len(header) :]):
-            raise InferplanError(f"{path}, line {line}: more cells than the first line has", argument="prices")
-        cells += [""] * len(header)
-        name = cells[name_at]
-        if "provider" in header and cells[header.index("provider")] and "/" not in name:
-            name = f"{cells[header.index('provider')]}/{name}"
-        yield f"{path}, line {line}", name, cells[price_at]
+            raise InferplanError(f"{path}, line {line}: more cells than there are columns", argument="prices")
+        row = dict(zip(header, cells, strict=False))
+        name = row.get(name_at, "")
+        if row.get("provider") and "/" not in name:
+            name = f"{row['provider']}/{name}"
+        yield f"{path}, line {line}", name, row.get(price_at, "")
 
 
-def _rows(text: str, path: str) -> list[tuple[int, list[str]]]:
-    """The cells of each line that is not blank, a comment or Excel's note of the separator."""
+def _table(text: str, path: str) -> tuple[list[str], list[_Row]]:
+    """The column names and the rows below them. Two columns need no names."""
     text = re.sub(r"(?im)^(?:sep=.|[ \t]*#.*)$", "", text)
-    first = text.strip().partition("\n")[0]
-    delimiter = next((mark for mark in "\t;" if mark in first), ",")
+    for delimiter in "\t;,|":
+        rows = _rows(text, delimiter, path)
+        for at, (_, cells) in enumerate(rows[:_MAX_TITLE_LINES]):
+            header = [re.sub(r"[()]", "", names.squash(cell)) for cell in cells]
+            if _column(header, _NAME_COLUMNS) and _column(header, _PRICE_COLUMNS):
+                return header, rows[at + 1 :]
+        if rows and len(rows[0][1]) == 2 and isinstance(_amount(rows[0][1][1]), float):
+            return ["hardware", "price"], rows
+    raise InferplanError(f"{path} needs the columns hardware and usd_per_hour", argument="prices")
+
+
+def _column(header: list[str], spellings: tuple[str, ...]) -> str:
+    return next((name for name in spellings if name in header), "")
+
+
+def _rows(text: str, delimiter: str, path: str) -> list[_Row]:
     reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
     try:
         return [(reader.line_num, [cell.strip() for cell in row]) for row in reader if "".join(row).strip()]
