@@ -22,8 +22,11 @@ class StepCost(Protocol):
     def step_ps(self, decoding: int, context: int, chunks: Sequence[Chunk]) -> int:
         """One step that decodes and computes the chunks."""
 
+    def intake_ps(self, input_tokens: int) -> int:
+        """Parsing and tokenizing. A replica does it for one request at a time, before the scheduler sees that one."""
+
     def front_end_ps(self, input_tokens: int) -> int:
-        """HTTP, tokenizing and streaming: what a client waits beyond the scheduler's time."""
+        """HTTP and streaming: a delay that a client waits on top, and that holds up nobody else."""
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,118 @@
+"""The decoding sequences, kept as sums, so that a step costs the same however many there are."""
+
+from collections.abc import Iterator
+from heapq import heappop, heappush
+
+from inferplan.physics.contract import Pool
+from inferplan.simulator.sequence import NOT_YET, Sequence
+
+
+class DecodeBatch:
+    """Every member grows by one token a step. So on joining, a sequence already knows the step at which it ends and
+    the steps at which it needs a block, and it is not touched again until it leaves."""
+
+    def __init__(self, pool: Pool) -> None:
+        self.members: dict[Sequence, None] = {}  # oldest first
+        self.step = 0  # decode steps so far
+        self.context = 0  # summed over the members, in the next step
+        self.final_context = 0  # the same sum once each has emitted its last token
+        self.token_ps = NOT_YET  # the end of the last decode step
+
+        self._block = pool.block_tokens
+        self._full_bytes = pool.full_bytes_per_token * pool.block_tokens
+        self._window_bytes = pool.window_bytes_per_token * pool.block_tokens
+        self._window_blocks = -(-pool.window_tokens // pool.block_tokens) + 1
+        # A member needs a block once in every `block` steps: _due[step % block] bytes are needed in a step.
+        self._due = [0] * pool.block_tokens
+        self._due_per_round = 0
+        # (step, ticket, member): the member ends there, or its window is full and stops growing.
+        self._events: list[tuple[int, int, Sequence]] = []
+        self._tickets = 0
+
+    def join(self, sequence: Sequence) -> None:
+        self._tickets = sequence.ticket = ticket = self._tickets + 1
+        self.members[sequence] = None
+        self.context += sequence.length
+        self.final_context += sequence.final_length
+        sequence.last_step = self.step + sequence.final_length - sequence.length
+        heappush(self._events, (sequence.last_step, ticket, sequence))
+
+        block_bytes = self._full_bytes
+        if self._window_bytes and sequence.held_tokens <= (self._window_blocks - 1) * self._block:
+            block_bytes += self._window_bytes
+            window_full = self.step + self._window_blocks * self._block - sequence.held_tokens
+            if window_full < sequence.last_step:
+                heappush(self._events, (window_full, ticket, sequence))
+        self._set_block_bytes(sequence, block_bytes)
+
+    def leave(self, sequence: Sequence) -> None:
+        del self.members[sequence]
+        sequence.length = length = sequence.final_length - (sequence.last_step - self.step)
+        sequence.computed = sequence.held_tokens = length - 1  # the last token has not been fed back
+        if sequence.token_ps < self.token_ps:
+            sequence.token_ps = self.token_ps
+        sequence.ticket = 0
+        self.context -= length
+        self.final_context -= sequence.final_length
+        self._set_block_bytes(sequence, 0)
+        if not self.members:
+            self._events.clear()
+
+    def advance(self, steps: int, end_ps: int) -> list[Sequence]:
+        """Take at most `steps_to_event()` steps. Returns the members that ended, which have left."""
+        self.step = step = self.step + steps
+        self.context += steps * len(self.members)
+        self.token_ps = end_ps
+        ended = []
+        events = self._events
+        while events and events[0][0] <= step:
+            _, ticket, sequence = heappop(events)
+            if sequence.ticket != ticket:
+                continue  # it was preempted or cancelled since
+            if sequence.last_step == step:
+                self.leave(sequence)
+                ended.append(sequence)
+            else:
+                self._set_block_bytes(sequence, self._full_bytes)
+        return ended
+
+    def steps_to_event(self) -> int:
+        return self._events[0][0] - self.step
+
+    def tokens_left(self, sequence: Sequence) -> int:
+        return sequence.last_step - self.step
+
+    def newcomers(self) -> Iterator[Sequence]:
+        """The members that joined after the last decode step had ended."""
+        for sequence in reversed(self.members):
+            if sequence.token_ps <= self.token_ps:
+                return
+            yield sequence
+
+    def bytes_due(self) -> int:
+        """The blocks that the next step takes."""
+        return self._due[self.step % self._block]
+
+    def bytes_due_later(self, steps: int) -> int:
+        """The blocks that `steps` more steps take, after the next."""
+        rounds, rest = divmod(steps, self._block)
+        start = (self.step + 1) % self._block
+        total = rounds * self._due_per_round + sum(self._due[start : start + rest])
+        wrapped = start + rest - self._block
+        return total + sum(self._due[:wrapped]) if wrapped > 0 else total
+
+    def later_steps_within(self, free_bytes: int, most: int) -> int:
+        """How many steps after the next, up to `most`, find their blocks in `free_bytes`."""
+        if (most // self._block + 1) * self._due_per_round <= free_bytes:
+            return most
+        rounds, free_bytes = divmod(free_bytes, self._due_per_round)
+        steps = rounds * self._block
+        while steps < most and (free_bytes := free_bytes - self._due[(self.step + 1 + steps) % self._block]) >= 0:
+            steps += 1
+        return min(steps, most)
+
+    def _set_block_bytes(self, sequence: Sequence, block_bytes: int) -> None:
+        change = block_bytes - sequence.block_bytes
+        sequence.block_bytes = block_bytes
+        self._due[(sequence.last_step - sequence.final_length + 1) % self._block] += change
+        self._due_per_round += change

@@ -1,0 +1,153 @@
+"""A whole run: clients, a router and identical replicas."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from inferplan.errors import InferplanError
+from inferplan.physics.contract import Limits, StepCost
+from inferplan.simulator.clients import UNMEASURED, Clients, cold_clients
+from inferplan.simulator.gaps import TokenGaps
+from inferplan.simulator.outcomes import Outcomes
+from inferplan.simulator.replica import NEVER, Replica, Turn
+from inferplan.simulator.routers import Router
+from inferplan.simulator.sequence import Sequence
+from inferplan.simulator.steady import steady_clients
+from inferplan.simulator.tiers import Caching
+from inferplan.workloads.request import Request
+
+# Finished requests are packed into arrays this many at a time: fewer where the caller may want to stop.
+_PART = 2048
+_WATCHED_PART = 64
+
+
+@dataclass(frozen=True, eq=False)
+class Run:
+    outcomes: Outcomes  # of every request, unless the run was stopped
+    gaps: TokenGaps | None
+    stopped: bool
+    steady: bool
+    busy_share: float
+    mean_batch: float  # running requests on a replica, while it is busy
+    mean_kv_share: float
+    peak_kv_share: float
+
+
+def run_fleet(
+    requests: list[Request],
+    limits: Limits,
+    cost: StepCost,
+    *,
+    replicas: int = 1,
+    router: str = "least-loaded",
+    caching: Caching | None = None,
+    users: int | None = None,
+    think_s: float = 0.0,
+    steady: bool = False,
+    seed: int = 0,
+    keep_gaps: bool = False,
+    watch: Callable[[Turn], None] | None = None,
+    stop: Callable[[Outcomes], bool] | None = None,
+) -> Run:
+    """Serve `requests` at their own times, or in their order from `users` in a closed loop.
+
+    `steady` measures them in the middle of a longer run; a job that arrives all at once has no such middle.
+    `watch` sees each turn of each replica. `stop` sees finished requests a few at a time, and ends the run with True.
+    """
+    if not requests:
+        raise InferplanError("there are no requests to simulate")
+    caching = caching or Caching()
+    steady = steady and (users is not None or any(each.arrival_s != requests[0].arrival_s for each in requests))
+    if steady:
+        caches = caching.reuse != "off"
+        clients = steady_clients(
+            requests, limits, cost, replicas=replicas, users=users, think_s=think_s, caches=caches, seed=seed
+        )
+    else:
+        clients = cold_clients(requests, users, think_s, cost)
+    gaps = TokenGaps() if keep_gaps else None
+    members = [Replica(limits, cost, caching, number=number, gaps=gaps, watch=watch) for number in range(replicas)]
+    tally = _Tally(len(requests), cost, stop)
+    first_ps = clients.next_ps
+    last_ps = _Fleet(members, router, seed, clients, tally).serve()
+
+    busy_ps = sum(member.busy_ps for member in members)
+    fleet_ps = max(busy_ps, (last_ps - first_ps) * replicas, 1)
+    pool_bytes = max(limits.pool.size_bytes, 1)
+    outcomes = tally.outcomes()
+    return Run(
+        outcomes=outcomes,
+        gaps=gaps,
+        stopped=len(outcomes) < len(requests),
+        steady=steady,
+        busy_share=busy_ps / fleet_ps,
+        mean_batch=sum(member.batch_ps for member in members) / max(busy_ps, 1),
+        mean_kv_share=sum(member.used_byte_ps for member in members) / (fleet_ps * pool_bytes),
+        peak_kv_share=max(member.peak_bytes for member in members) / pool_bytes,
+    )
+
+
+class _Tally:
+    """The measured requests that have finished. Sequences are not kept, since a million would fill memory."""
+
+    def __init__(self, expected: int, cost: StepCost, stop: Callable[[Outcomes], bool] | None) -> None:
+        self.wanted = expected  # 0 once the run is over
+        self._cost = cost
+        self._stop = stop
+        self._part_size = _WATCHED_PART if stop else _PART
+        self._fresh: list[Sequence] = []
+        self._parts: list[Outcomes] = []
+
+    def add(self, sequence: Sequence) -> None:
+        if sequence.index == UNMEASURED or not self.wanted:
+            return
+        self.wanted -= 1
+        self._fresh.append(sequence)
+        if len(self._fresh) == self._part_size:
+            self._parts.append(Outcomes.of(self._fresh, self._cost))
+            self._fresh = []
+            if self._stop and self._stop(self._parts[-1]):
+                self.wanted = 0
+
+    def outcomes(self) -> Outcomes:
+        return Outcomes.joined([*self._parts, Outcomes.of(self._fresh, self._cost)])
+
+
+class _Fleet:
+    """Replicas meet only at the router, so each is advanced only when it has an event or gets a request."""
+
+    def __init__(self, replicas: list[Replica], router: str, seed: int, clients: Clients, tally: _Tally) -> None:
+        self._replicas = replicas
+        self._events_ps = [NEVER] * len(replicas)
+        self._loads = [0] * len(replicas)
+        self._router = Router(router, replicas, self._loads, seed) if len(replicas) > 1 else None
+        self._clients = clients
+        self._tally = tally
+
+    def serve(self) -> int:
+        """Run until the measured requests have finished. Returns the time that the replicas' totals run to."""
+        replicas, events_ps, clients, tally = self._replicas, self._events_ps, self._clients, self._tally
+        now_ps = 0
+        while tally.wanted:
+            event_ps = min(events_ps)
+            if event_ps <= clients.next_ps:
+                number = events_ps.index(event_ps)
+                # A replica may run on to the next arrival, unless an answer could bring an earlier one.
+                now_ps = event_ps if clients.react or clients.next_ps == NEVER else clients.next_ps
+                replicas[number].advance(now_ps)
+            else:
+                sequence = clients.send()
+                number = sequence.replica = self._router.choose(sequence) if self._router else 0
+                self._loads[number] += 1
+                now_ps = sequence.arrival_ps
+                replicas[number].enqueue(sequence)
+            events_ps[number] = replicas[number].next_event_ps
+            for sequence in replicas[number].drain():
+                self._loads[number] -= 1
+                clients.answered(sequence)
+                tally.add(sequence)
+
+        for replica in replicas:
+            replica.advance(now_ps)
+            replica.end_leap()
+            replica.advance(replica.next_step_ps() or now_ps)
+        return now_ps
