@@ -5,7 +5,9 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from inferplan.workloads.arrays import Floats, Ints
+from inferplan.workloads import lengths
+from inferplan.workloads.arrays import Ints
+from inferplan.workloads.presets import Preset
 from inferplan.workloads.request import Piece, Request
 from inferplan.workloads.sharing import Draw, chat_prompts, interleave, pick_documents
 
@@ -16,15 +18,12 @@ if TYPE_CHECKING:
 _ARRIVALS, _INPUTS, _OUTPUTS, _SHARING, _ORDER = range(5)
 
 
-def generate(workload: "Workload") -> list[Request]:
-    def stream(number: int) -> np.random.Generator:
-        return np.random.default_rng([workload.seed, number])
-
-    times = arrivals(workload.count, workload.rate, workload.burstiness, stream(_ARRIVALS)).tolist()
-    draw = _draw(workload, stream(_INPUTS), stream(_OUTPUTS), stream(_SHARING))
+def generate(workload: "Workload", preset: Preset | None) -> list[Request]:
+    times = arrivals(workload)
+    draw = _draw(workload) if preset is None else _draw_preset(workload, preset)
     if draw.chats[-1] == len(times) - 1:
         return list(map(Request, times, draw.inputs.tolist(), draw.outputs.tolist(), draw.openings))
-    order, chats = interleave(draw.chats, _open_chats(workload), stream(_ORDER) if workload.rate else None)
+    order, chats = interleave(draw.chats, _open_chats(workload), _stream(workload, _ORDER) if workload.rate else None)
     prompts, output_ids = chat_prompts(draw, chats)
     inputs, outputs = draw.inputs.tolist(), draw.outputs.tolist()
     return [
@@ -33,14 +32,19 @@ def generate(workload: "Workload") -> list[Request]:
     ]
 
 
-def arrivals(count: int, rate: float | None, burstiness: float, rng: np.random.Generator) -> Floats:
+def arrivals(workload: "Workload") -> list[float]:
     """As `vllm bench serve` draws them: gamma gaps, one before the first request, scaled to end at count / rate."""
-    if rate is None:
-        return np.zeros(count)
-    gaps = np.ones(count) if math.isinf(burstiness) else rng.gamma(burstiness, size=count)
-    times = np.cumsum(np.maximum(gaps, 1e-300))  # a very bursty draw can underflow to zero
-    scaled: Floats = times / times[-1] * (count / rate)
-    return scaled
+    count, burstiness = workload.count, workload.burstiness
+    if workload.rate is None:
+        return [0.0] * count
+    gaps = np.ones(count) if math.isinf(burstiness) else _stream(workload, _ARRIVALS).gamma(burstiness, size=count)
+    ends = np.cumsum(np.maximum(gaps, 1e-300))  # a very bursty draw can underflow to zero
+    times: list[float] = (ends / ends[-1] * (count / workload.rate)).tolist()
+    return times
+
+
+def _stream(workload: "Workload", number: int) -> np.random.Generator:
+    return np.random.default_rng([number, workload.seed])
 
 
 def _open_chats(workload: "Workload") -> int:
@@ -50,27 +54,21 @@ def _open_chats(workload: "Workload") -> int:
     return workload.users or workload.count
 
 
-def _draw(
-    workload: "Workload", input_rng: np.random.Generator, output_rng: np.random.Generator, rng: np.random.Generator
-) -> Draw:
-    count = workload.count
-    own = _uniform(workload.own_token_range, count, input_rng)
-    outputs = _uniform(workload.output_token_range, count, output_rng)
+def _draw(workload: "Workload") -> Draw:
+    count, rng = workload.count, _stream(workload, _SHARING)
+    own = _stream(workload, _INPUTS).integers(*lengths.own_range(workload), size=count, endpoint=True)
+    outputs = _stream(workload, _OUTPUTS).integers(*lengths.output_range(workload), size=count, endpoint=True)
     chats = np.arange(count) // workload.turns
     if workload.prompts_per_group:
         return _repeated_prompts(workload, own, outputs, rng)
 
     openings, first_free_id = _openings(workload, int(chats[-1]) + 1, rng)
-    inputs = workload.shared_tokens + own
+    inputs = lengths.shared_tokens(workload) + own
     if workload.turns > 1:
         before = np.cumsum(own + outputs) - (own + outputs)
         inputs += before - before[chats * workload.turns]
         openings = [openings[chat] for chat in chats.tolist()]
     return Draw(inputs, outputs, chats, openings, first_free_id)
-
-
-def _uniform(bounds: tuple[int, int], count: int, rng: np.random.Generator) -> Ints:
-    return rng.integers(*bounds, size=count, endpoint=True)
 
 
 def _openings(workload: "Workload", count: int, rng: np.random.Generator) -> tuple[list[tuple[Piece, ...]], int]:
@@ -102,7 +100,7 @@ def _repeated_prompts(workload: "Workload", own: Ints, outputs: Ints, rng: np.ra
         for prompt, tokens in zip(asked.tolist(), own[first].tolist(), strict=True)
     ]
     openings = [prompts[index] for index in which.tolist()]
-    inputs = workload.shared_tokens + own[first][which]
+    inputs = lengths.shared_tokens(workload) + own[first][which]
     return Draw(inputs, outputs, np.arange(len(own)), openings, 1 + groups * (1 + per_group))
 
 
@@ -112,3 +110,49 @@ def _system(workload: "Workload") -> tuple[Piece, ...]:
 
 def _prefix(workload: "Workload", group: int) -> tuple[Piece, ...]:
     return (*_system(workload), (1 + group, workload.prefix_tokens)) if workload.prefix_tokens else _system(workload)
+
+
+def _draw_preset(workload: "Workload", preset: Preset) -> Draw:
+    """A chat's prompts are drawn like any others and then sorted, so that chats leave the lengths as summarised."""
+    rng = _stream(workload, _SHARING)
+    ends = np.cumsum([kind.share for kind in preset.kinds])
+    counts = np.diff(np.round(ends / ends[-1] * workload.count).astype(int), prepend=0)
+    kinds = np.repeat(np.arange(len(counts)), counts)
+    input_rng, output_rng = _stream(workload, _INPUTS), _stream(workload, _OUTPUTS)
+    sized = list(zip(preset.kinds, counts.tolist(), strict=True))
+    inputs = np.concatenate([_stratified(kind.inputs, count, input_rng) for kind, count in sized])
+    outputs = np.concatenate([_stratified(kind.outputs, count, output_rng) for kind, count in sized])
+
+    starts = (rng.random(len(kinds)) < 1 / preset.mean_turns) | (np.diff(kinds, prepend=-1) != 0)
+    chats = rng.permutation(int(starts.sum()))[np.cumsum(starts) - 1]
+    order = np.lexsort([inputs, chats])
+    inputs, outputs, kinds, chats = inputs[order], outputs[order], kinds[order], chats[order]
+
+    prefixes = [((place, kind.prefix_tokens),) if kind.prefix_tokens else () for place, kind in enumerate(preset.kinds)]
+    openings: list[tuple[Piece, ...]] = [prefixes[kind] for kind in kinds.tolist()]
+    if preset.document_share:
+        room = inputs - np.array([kind.prefix_tokens for kind in preset.kinds])[kinds]
+        openings = _with_documents(openings, room, preset, rng)
+    return Draw(inputs, outputs, chats, openings, len(prefixes) + preset.document_pool + len(inputs))
+
+
+def _stratified(bins: tuple[int, ...], count: int, rng: np.random.Generator) -> Ints:
+    """Every bin in its proportion, so that even a short run has the right mix of lengths."""
+    places = (rng.permutation(count) + rng.random()) * len(bins) / max(count, 1)
+    return np.take(np.array(bins, dtype=np.int64), places.astype(np.int64), mode="clip")
+
+
+def _with_documents(
+    openings: list[tuple[Piece, ...]], room: Ints, preset: Preset, rng: np.random.Generator
+) -> list[tuple[Piece, ...]]:
+    """As in the traced service, text of the request's own stands before its documents, and breaks the prefix."""
+    size, first = preset.document_tokens, len(preset.kinds)
+    counts = np.minimum(room * preset.document_share / size + rng.random(len(room)), (room - 2) // size)
+    counts = np.maximum(counts, 0).astype(np.int64)
+    documents = [(first + rank, size) for rank in range(preset.document_pool)]
+    own = enumerate(((room - counts * size) // 2).tolist(), first + preset.document_pool)
+    picks = pick_documents(counts, preset.document_pool, preset.document_skew, rng)
+    return [
+        (*opening, piece, *(documents[rank] for rank in ranks)) if ranks else opening
+        for opening, piece, ranks in zip(openings, own, picks, strict=True)
+    ]

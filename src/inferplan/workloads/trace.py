@@ -56,6 +56,14 @@ class Trace:
     def rate(self) -> float | None:
         return len(self) / self.duration_s if self.duration_s else None
 
+    @property
+    def means(self) -> tuple[int, int]:
+        return round(float(self.inputs.mean())), round(float(self.outputs.mean()))
+
+    @property
+    def pieces_each(self) -> float:
+        return sum(map(len, self.prompts or ())) / len(self)
+
     @cached_property
     def longest(self) -> tuple[int, int]:
         """The longest prompt, and the longest prompt with its answer."""
@@ -84,7 +92,7 @@ class Trace:
         A part of a fleet sees the same bursts as the whole, with fewer requests in them. Stretching time instead would
         make each burst last longer. Without a rate, the first slice serves as a sample of the whole.
         """
-        ratio = self.rate / rate if rate and self.rate else 1 if rate else len(self) / count
+        ratio = self.rate / rate if rate and self.rate else len(self) / count
         return max(1, min(int(ratio * (1 + 1e-9)), len(self)))
 
     def replay(self, rate: float | None, count: int, seed: int, *, merge: bool) -> list[Request]:

@@ -1,25 +1,26 @@
 """A description of traffic."""
 
 import math
-from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass, replace
 from typing import TYPE_CHECKING, Any
 
-from inferplan import checks, units
+from inferplan import checks, files, units
 from inferplan.errors import InferplanError
-from inferplan.files import PathLike
 from inferplan.records import plain
+from inferplan.workloads import lengths, presets, wording
+from inferplan.workloads.columns import ColumnNames
 from inferplan.workloads.request import Request
 
 if TYPE_CHECKING:
     from inferplan.workloads.trace import Trace
 
 MAX_GENERATED = 10_000_000
-_MAX_PIECES = 100_000_000
+_MAX_PIECES = 50_000_000
 _MAX_RATE = 1e6
 _DEFAULT_SECONDS = 120  # long enough for a queue that grows to show
 _DEFAULT_COUNT_RANGE = (1000, 50_000)
 _DEFAULT_PER_USER = 10
+_LEAST_FOR_PRESET = 200  # to draw its rare long requests too
 _DEFAULT_POOL = 1000
 
 _TOKENS = {"input_tokens": 1, "output_tokens": 1, "system_tokens": 0, "prefix_tokens": 0, "document_tokens": 1}
@@ -69,6 +70,7 @@ class Workload:
     turns: int = 1  # of a chat, each repeating the prompt and the answer before it
     turn_gap_s: float = 30.0  # from one turn to the next, at a rate
     _trace: "Trace | None" = None
+    _preset: presets.Preset | None = None
 
     def __post_init__(self) -> None:
         for name, value in self._checked().items():
@@ -83,8 +85,8 @@ class Workload:
         given = {name: value for name, value in vars(self).items() if value is not None}
         values: dict[str, Any] = {name: units.tokens(name, given.get(name), low) for name, low in _TOKENS.items()}
         unset = {"users", "rate", "requests"} - given.keys()
-        for ranges, check in ((_COUNTS, units.count), (_REALS, checks.real)):
-            values |= {name: check(name, given.get(name), *ranges[name]) for name in ranges if name not in unset}  # type: ignore[operator]
+        values |= {name: units.count(name, given.get(name), *_COUNTS[name]) for name in _COUNTS if name not in unset}
+        values |= {name: checks.real(name, given.get(name), *_REALS[name]) for name in _REALS if name not in unset}
         if self.burstiness != math.inf:
             values["burstiness"] = checks.real("burstiness", self.burstiness, 0.001, 1e9)
         return values | {"seed": checks.whole("seed", self.seed, 0, 2**64 - 1)}
@@ -104,8 +106,7 @@ class Workload:
         if self.documents > self.document_pool:
             message = f"a pool of {self.document_pool:,} cannot give {self.documents:,} different documents"
             raise InferplanError(message, argument="document_pool")
-        if self._own_tokens < 1:
-            least = math.ceil(self.input_tokens + (1 - self._own_tokens) * (self.turns + 1) / 2)
+        if self.input_tokens < (least := lengths.least_input(self)):
             raise InferplanError(
                 f"input_tokens is the mean of whole prompts, with shared text and earlier turns, so here it must be "
                 f"at least {least:,}, not {self.input_tokens:,}",
@@ -113,9 +114,74 @@ class Workload:
             )
 
     @classmethod
-    def _of_trace(cls, trace: "Trace") -> "Workload":
-        inputs, outputs = round(float(trace.inputs.mean())), round(float(trace.outputs.mean()))
-        return cls(inputs, outputs, rate=trace.rate, requests=len(trace), _trace=trace)
+    def preset(
+        cls,
+        name: str,
+        rate: float | None = None,
+        *,
+        users: int | None = None,
+        requests: int | None = None,
+        think_s: float = 0.0,
+        seed: int = 0,
+    ) -> "Workload":
+        """Typical `chat`, `code`, `rag` or `agent` traffic, summarised from published traces."""
+        load = cls(1, 1, rate=rate, users=users, requests=requests, think_s=think_s, seed=seed)
+        return load._like(presets.load(checks.one_of("preset", name, presets.PRESETS)))
+
+    def _like(self, preset: presets.Preset) -> "Workload":
+        inputs, outputs = preset.means
+        timing: dict[str, Any] = {"burstiness": preset.burstiness, "turn_gap_s": preset.turn_gap_s}
+        return replace(self, input_tokens=inputs, output_tokens=outputs, _preset=preset, **timing)
+
+    @classmethod
+    def from_trace(
+        cls,
+        path: files.PathLike,
+        *,
+        columns: ColumnNames = None,
+        time_unit: str | None = None,
+        speed: float = 1.0,
+        start_s: float | None = None,
+        duration_s: float | None = None,
+        requests: int | None = None,
+        spread_ticks: bool = False,
+    ) -> "Workload":
+        """The requests of a CSV or JSON Lines log. `columns` names any that are not recognised: {"input": "size"}."""
+        from inferplan.workloads import reading
+
+        trace = reading.read_file(path, columns, time_unit)
+        return cls._of_trace(reading.select(trace, speed, start_s, duration_s, spread_ticks), requests)
+
+    @classmethod
+    def from_trace_data(
+        cls,
+        data: bytes,
+        name: str,
+        *,
+        columns: ColumnNames = None,
+        time_unit: str | None = None,
+        speed: float = 1.0,
+        start_s: float | None = None,
+        duration_s: float | None = None,
+        requests: int | None = None,
+        spread_ticks: bool = False,
+        limit_mib: int = 128,
+    ) -> "Workload":
+        """As `from_trace`, for an upload of at most `limit_mib` once unzipped. `name` is only shown, never opened."""
+        from inferplan.workloads import reading
+
+        trace = reading.read_log(files.decode(data, name, limit_mib=limit_mib), name, columns, time_unit)
+        return cls._of_trace(reading.select(trace, speed, start_s, duration_s, spread_ticks), requests)
+
+    @classmethod
+    def _of_trace(cls, trace: "Trace", requests: int | None = None) -> "Workload":
+        count = len(trace) if requests is None else units.count("requests", requests, *_COUNTS["requests"])
+        trace = trace.part(0, count)
+        least, most = _REALS["rate"]
+        if trace.rate is not None and not least <= trace.rate <= most:
+            message = f"{trace.name} comes to {trace.rate:.3g} requests a second; check time_unit and speed"
+            raise InferplanError(message, argument="time_unit")
+        return cls(*trace.means, rate=trace.rate, requests=count, _trace=trace)
 
     def with_load(
         self, rate: float | None = None, users: int | None = None, requests: int | None = None, seed: int | None = None
@@ -134,9 +200,10 @@ class Workload:
             return self.with_load(requests=requests)
         start = trace.densest(requests)
         note = f"Only the busiest {units.plural(requests, 'request')} of {len(trace):,} are replayed."
-        part = self._of_trace(replace(trace.part(start, start + requests), notes=(*trace.notes, note)))
+        part = replace(trace.part(start, start + requests), notes=(*trace.notes, note))
         rate = min(_MAX_RATE, (part.rate or trace.rate) * (self.rate / trace.rate))
-        return replace(part, rate=rate, seed=self.seed, think_s=self.think_s)
+        inputs, outputs = part.means
+        return replace(self, input_tokens=inputs, output_tokens=outputs, rate=rate, requests=requests, _trace=part)
 
     @property
     def is_job(self) -> bool:
@@ -151,7 +218,14 @@ class Workload:
         """Whether anything is known, or made up, about the text that prompts have in common."""
         if self._trace is not None:
             return self._trace.prompts is not None
-        return self.shared_tokens > 0 or self.turns > 1
+        if self._preset is not None:
+            return self._preset.has_sharing
+        return lengths.shared_tokens(self) > 0 or self.turns > 1
+
+    @property
+    def block_tokens(self) -> int | None:
+        """The size of the blocks that a trace gives hashes for."""
+        return None if self._trace is None else self._trace.block_tokens
 
     @property
     def count(self) -> int:
@@ -159,67 +233,86 @@ class Workload:
         if self.requests is not None:
             return self.requests
         least, most = _DEFAULT_COUNT_RANGE
-        if self.rate is None:
-            users = self.users or 1
-            return users * math.ceil(max(2, min(_DEFAULT_PER_USER, most // users)) / self.turns) * self.turns
-        seconds = max(_DEFAULT_SECONDS, 10 * self.turn_gap_s if self.turns > 1 else 0)
-        return min(max(least, round(self.rate * seconds)), most)
+        if self.rate is not None:
+            seconds = max(_DEFAULT_SECONDS, 10 * self.turn_gap_s if self._has_chats else 0)
+            return min(max(least, round(self.rate * seconds)), most)
+        users = self.users or 1
+        each = max(2, min(_DEFAULT_PER_USER, most // users))
+        count = users * math.ceil(each / self.turns) * self.turns
+        return count if self._preset is None else max(count, _LEAST_FOR_PRESET)
 
     @property
-    def shared_tokens(self) -> int:
-        return self.system_tokens + self.prefix_tokens + self.documents * self.document_tokens
+    def _has_chats(self) -> bool:
+        return self.turns > 1 or (self._preset is not None and self._preset.mean_turns > 1)
 
     @property
-    def _own_tokens(self) -> float:
-        """The new text in each turn that makes the mean prompt of a chat `input_tokens` long."""
-        return (
-            (self.input_tokens - self.shared_tokens - self.output_tokens * (self.turns - 1) / 2) * 2 / (self.turns + 1)
-        )
-
-    @property
-    def own_token_range(self) -> tuple[int, int]:
-        return _token_range(round(self._own_tokens), self.spread)
-
-    @property
-    def output_token_range(self) -> tuple[int, int]:
-        return _token_range(self.output_tokens, self.spread)
+    def _longest(self) -> tuple[int, int]:
+        source = self._trace or self._preset
+        return source.longest if source else lengths.longest(self)
 
     @property
     def longest_input(self) -> int:
-        if self._trace is not None:
-            return self._trace.longest[0]
-        return self.longest_tokens - self.output_token_range[1]
+        """No prompt is longer."""
+        return self._longest[0]
 
     @property
     def longest_tokens(self) -> int:
-        """The most that a prompt and its answer can come to."""
-        if self._trace is not None:
-            return self._trace.longest[1]
-        return self.shared_tokens + self.turns * (self.own_token_range[1] + self.output_token_range[1])
+        """No prompt with its answer is longer."""
+        return self._longest[1]
 
     @property
     def notes(self) -> tuple[str, ...]:
-        return self._trace.notes if self._trace is not None else ()
+        """What was assumed, changed or left out."""
+        if self._trace is not None:
+            return (*self._trace.notes, *wording.replay_notes(self, self._trace))
+        credit = [self._preset.credit] if self._preset else []
+        return (*credit, *(wording.chat_notes(self) if self._has_chats else ()))
 
     def describe(self) -> str:
-        load = f"{self.rate:.3g} requests/s" if self.rate else f"{self.users or self.count:,} at once"
-        return f"{load}, {self.input_tokens:,} tokens in and {self.output_tokens:,} out"
+        text = f"{wording.load(self)}, {self.input_tokens:,} tokens in and {self.output_tokens:,} out"
+        if self._trace is not None:
+            count = "" if self.is_job else f"{units.plural(self.count, 'request')}, "
+            return f"{' '.join(self._trace.name.split())}: {count}{text} on average"
+        if self._preset is not None:
+            return f"{self._preset.name} preset: {text} on average"
+        return "; ".join([text, *wording.shape(self)])
 
     def to_dict(self) -> dict[str, Any]:
-        return {name: plain(value) for name, value in vars(self).items() if not name.startswith("_")}
+        return {
+            "description": self.describe(),
+            "trace": self._trace.name if self._trace else None,
+            "preset": self._preset.name if self._preset else None,
+            **{name: plain(value) for name, value in vars(self).items() if not name.startswith("_")},
+            "count": self.count,
+            "longest_input": self.longest_input,
+            "longest_tokens": self.longest_tokens,
+            "has_sharing": self.has_sharing,
+            "notes": list(self.notes),
+        }
 
     def generate(self) -> list[Request]:
         """The requests in order of arrival. In a closed loop or a job every `arrival_s` is 0."""
-        if self.count > MAX_GENERATED:
-            message = f"{self.count:,} requests are more than the {MAX_GENERATED:,} that one run can hold"
+        return self._generate(merge=True)
+
+    def generate_as_listed(self) -> list[Request]:
+        """For counting reuse: blocks stay apart, and a trace that names every part of a prompt has no template."""
+        requests = self._generate(merge=False)
+        if self._trace is None or not self._trace.names_whole_prompts:
+            return requests
+        return [request._replace(input_tokens=sum(size for _, size in request.pieces) or 1) for request in requests]
+
+    def _generate(self, *, merge: bool) -> list[Request]:
+        pieces_each = self._trace.pieces_each if self._trace else self.documents + self.turns
+        most = min(MAX_GENERATED, int(_MAX_PIECES / max(1, pieces_each)))
+        if self.count > max(most, len(self._trace or ())):
+            message = f"{self.count:,} requests are more than the {most:,} that one run can hold; ask for fewer"
             raise InferplanError(message, argument="requests")
-        if self._trace is not None:
-            return self._trace.replay(self.rate, self.count, self.seed, merge=True)
         from inferplan.workloads import synthetic
 
-        return synthetic.generate(self)
-
-
-def _token_range(mean: int, spread: float) -> tuple[int, int]:
-    """As `vllm bench serve` rounds it. The inner rounding keeps 1000 * 1.1 from becoming 1101."""
-    return max(1, math.floor(round(mean * (1 - spread), 6))), math.ceil(round(mean * (1 + spread), 6))
+        if self._trace is None:
+            return synthetic.generate(self, self._preset)
+        if self.rate is None or self._trace.rate is not None:
+            return self._trace.replay(self.rate, self.count, self.seed, merge=merge)
+        requests = self._trace.replay(None, self.count, self.seed, merge=merge)
+        times_s = synthetic.arrivals(self)
+        return [Request(time, *request[1:]) for time, request in zip(times_s, requests, strict=True)]

@@ -1,0 +1,106 @@
+"""Columns of numbers, however a spreadsheet wrote them."""
+
+import math
+import re
+from typing import Any
+
+import numpy as np
+
+from inferplan import checks, units
+from inferplan.workloads.arrays import Floats, Ints
+from inferplan.workloads.table import Table
+
+_SPACED = re.compile(r"\d{1,3}([ '\u2019\u00a0\u202f\u2009]\d{3})+([.,]\d+)?")
+_EITHER_WAY = re.compile(r"[1-9]\d{0,2}([.,])\d{3}")  # 1.234: a thousand and more, or one and a bit
+_GROUPED = {
+    ",": re.compile(r"[1-9]\d{0,2}(,\d{2,3})*,\d{3}(\.\d+)?"),
+    ".": re.compile(r"[1-9]\d{0,2}(\.\d{3})+(,\d+)?"),
+}
+_DECIMAL = re.compile(r"[-+]?(\d+([.,]\d*)?|[.,]\d+)([eE][-+]?\d{1,3})?")
+_OTHER_MARK = {",": ".", ".": ","}
+
+
+def token_counts(table: Table, role: str) -> Ints:
+    values = numbers(table, role, whole=True)
+    good = (values >= 0) & (values <= units.MAX_TOKENS) & (values == np.floor(values))
+    if not good.all():
+        raise table.bad_cell(role, int(np.argmin(good)), f"a whole number of tokens, at most {units.MAX_TOKENS:,}")
+    return values.astype(np.int64)
+
+
+def numbers(table: Table, role: str, *, whole: bool) -> Floats:
+    """A column as floats, with NaN for what is no number."""
+    cells = table.cells[role]
+    kinds = set(map(type, cells))
+    try:
+        if kinds <= {int, float}:
+            return np.array(cells, dtype=float)
+        if kinds == {str} and _is_plain(cells, dots=not whole and table.delimiter != ";"):
+            return np.array(list(map(float, cells)))
+    except (ValueError, OverflowError):
+        pass
+    texts = [_tidy(cell) for cell in cells]
+    group_mark = _group_mark(table, role, texts, whole)
+    return np.array([_number(text, group_mark) for text in texts])
+
+
+def is_number(cell: Any) -> bool:
+    return not math.isnan(_number(_tidy(cell), ","))
+
+
+def _is_plain(cells: list[str], *, dots: bool) -> bool:
+    return re.fullmatch(r"[0-9 .]*" if dots else r"[0-9 ]*", "".join(cells)) is not None
+
+
+def _tidy(cell: Any) -> str:
+    if type(cell) is float:
+        return f"{cell:.9f}"
+    text = str(cell).strip() if isinstance(cell, str | int) else ""
+    text = text.removeprefix("'").removeprefix("=").strip('"')  # how spreadsheets keep a number as text
+    return re.sub(r"[^\d.,]", "", text) if _SPACED.fullmatch(text) else text
+
+
+def _group_mark(table: Table, role: str, texts: list[str], whole: bool) -> str | None:
+    """The mark that parts thousands in cells such as 1.234, judged by the column's other cells."""
+    doubtful = {match[1]: row for row in reversed(range(len(texts))) if (match := _EITHER_WAY.fullmatch(texts[row]))}
+    if not doubtful:
+        return None
+    mark, row = next(iter(doubtful.items()))
+    others = [text for text in texts if not _EITHER_WAY.fullmatch(text)]
+    verdicts = {_group_mark_shown_by(text) for text in others} - {None}
+    if not verdicts and len(doubtful) == 1:
+        verdicts = {_likely_group_mark(mark, others, whole, table.delimiter)} - {None}
+    if len(verdicts) != 1:
+        cell, header = checks.quoted(texts[row]), checks.quoted(table.header_of[role])
+        raise table.error(row, f"{cell} under {header} may be thousands or a fraction; save numbers without grouping")
+    return verdicts.pop()
+
+
+def _group_mark_shown_by(text: str) -> str | None:
+    for mark, other in _OTHER_MARK.items():
+        if mark in text and _GROUPED[mark].fullmatch(text):
+            return mark
+        if mark in text and _DECIMAL.fullmatch(text):
+            return other
+    return None
+
+
+def _likely_group_mark(mark: str, others: list[str], whole: bool, delimiter: str | None) -> str | None:
+    """Where no cell settles it: the file's convention, unless the numbers without a mark speak against that."""
+    decimal_mark = "," if delimiter == ";" else "."
+    bare = [text for text in others if text.isdigit()]
+    if any(len(text) > 3 for text in bare):
+        return _OTHER_MARK[mark]  # thousands are not grouped here
+    if whole:
+        return mark if bare or mark != decimal_mark else None
+    if mark == decimal_mark:
+        return _OTHER_MARK[mark] if mark == "." or not bare else None
+    return _OTHER_MARK[mark] if mark == "." and not bare else None
+
+
+def _number(text: str, group_mark: str | None) -> float:
+    for mark, grouped in _GROUPED.items():
+        if mark in text and grouped.fullmatch(text) and (mark == group_mark or not _EITHER_WAY.fullmatch(text)):
+            text = text.replace(mark, "")
+            break
+    return float(text.replace(",", ".")) if _DECIMAL.fullmatch(text) else math.nan

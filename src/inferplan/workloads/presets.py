@@ -1,0 +1,70 @@
+"""Typical traffic, summarised from published traces by scripts/build_presets.py."""
+
+import json
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from statistics import fmean
+
+PRESETS = {
+    "chat": "conversations: prompts of about a thousand tokens, some of them follow-up turns",
+    "code": "code completion: longer prompts, very short answers, in strong bursts",
+    "rag": "questions over documents, which come again in any order",
+    "agent": "tool use: long prompts, half of them behind long shared instructions",
+}
+
+
+@dataclass(frozen=True)
+class Kind:
+    """Requests that start with the same text. Lengths are the means of equally likely bins."""
+
+    share: float
+    prefix_tokens: int
+    inputs: tuple[int, ...]
+    outputs: tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Preset:
+    name: str
+    credit: str
+    burstiness: float
+    kinds: tuple[Kind, ...]
+    mean_turns: float = 1.0
+    turn_gap_s: float = 0.0
+    document_share: float = 0.0  # of a prompt's tokens after the prefix
+    document_tokens: int = 1
+    document_pool: int = 0
+    document_skew: float = 0.0
+
+    def __repr__(self) -> str:
+        return f"<preset {self.name}>"
+
+    @property
+    def means(self) -> tuple[int, int]:
+        return (
+            round(sum(kind.share * fmean(kind.inputs) for kind in self.kinds)),
+            round(sum(kind.share * fmean(kind.outputs) for kind in self.kinds)),
+        )
+
+    @property
+    def longest(self) -> tuple[int, int]:
+        """The longest prompt, and the longest prompt with its answer."""
+        return (
+            max(max(kind.inputs) for kind in self.kinds),
+            max(max(kind.inputs) + max(kind.outputs) for kind in self.kinds),
+        )
+
+    @property
+    def has_sharing(self) -> bool:
+        return self.mean_turns > 1 or self.document_share > 0 or any(kind.prefix_tokens for kind in self.kinds)
+
+
+@cache
+def load(name: str) -> Preset:
+    entry = json.loads(Path(__file__).with_name("presets.json").read_text(encoding="utf-8"))[name]
+    kinds = tuple(
+        Kind(kind["share"], kind["prefix_tokens"], tuple(kind["inputs"]), tuple(kind["outputs"]))
+        for kind in entry.pop("kinds")
+    )
+    return Preset(name, kinds=kinds, **entry)

@@ -1,0 +1,143 @@
+"""From a request log to a trace. Formats are told apart by their columns, never by the file's name."""
+
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from inferplan import checks, files, units
+from inferplan.errors import InferplanError
+from inferplan.workloads import columns, contents, numerals, times
+from inferplan.workloads.arrays import Floats
+from inferplan.workloads.table import Table, read_table
+from inferplan.workloads.trace import Trace
+
+LIMIT_MIB = 512
+_COARSE_TICK_S = 0.1
+_BUNCHED_SHARE = 0.25
+_LONG_ENOUGH = 30  # gaps, for one of them to stand out
+_SHORTEST_RUN = 100  # rows; a shorter one is rows out of order, not a recording of its own
+
+
+def read_file(path: files.PathLike, names: columns.ColumnNames, time_unit: str | None) -> Trace:
+    file = _trace_file(path)
+
+    def part_lengths() -> dict[contents.Name, int]:
+        lengths: dict[contents.Name, int] = {}
+        for side in sorted(set(file.parent.glob("[1-5]_*.jsonl*")) - {file}):
+            lengths |= contents.part_lengths(files.read_text(side, limit_mib=LIMIT_MIB), str(side))
+        return lengths
+
+    trace = read_log(files.read_text(file, limit_mib=LIMIT_MIB), str(file), names, time_unit, part_lengths)
+    return replace(trace, name=file.name)
+
+
+def _trace_file(path: files.PathLike) -> Path:
+    try:
+        file = Path(path).expanduser()
+        if not file.is_dir():
+            return file
+        found = sorted(file.glob("0_trace.jsonl*"))
+    except (TypeError, OSError, ValueError, RuntimeError):
+        raise InferplanError(f"cannot read {checks.quoted(path)}: not a usable path") from None
+    if not found:
+        raise InferplanError(f"{file} is a folder; name the log in it (only RAGPulse is read as a folder)")
+    return found[0]
+
+
+def read_log(
+    text: str, name: str, names: columns.ColumnNames, time_unit: str | None, part_lengths: contents.PartLengths = dict
+) -> Trace:
+    time_unit = times.parse_unit(time_unit)
+    table = read_table(text, name, columns.parse(names))
+    if "time" not in table.cells and "date" in table.cells:
+        table.cells["time"], table.header_of["time"] = table.cells.pop("date"), table.header_of.pop("date")
+    inputs, outputs = numerals.token_counts(table, "input"), numerals.token_counts(table, "output")
+    content = contents.read(table, inputs.tolist(), part_lengths)
+
+    served = np.flatnonzero((inputs > 0) & (outputs > 0))
+    if not len(served):
+        raise InferplanError(f"{name} holds no request with both input and output tokens")
+    notes = _column_notes(table)
+    if len(served) < len(inputs):
+        notes.append(f"Left out {units.plural(len(inputs) - len(served), 'row')} with 0 tokens in or out, as failed.")
+
+    times_s = np.zeros(len(inputs))
+    order = served
+    if "time" in table.cells:
+        times_s = times.arrival_times(table, time_unit, _usual_time_unit(table, content))
+        times_s, run_notes = _join_runs(table, times_s)
+        notes += run_notes
+        # Ties are broken by content, so that the order of the rows does not matter, and not by length, which would
+        # put the short requests of every burst first.
+        ties = content.tie_breaks() or ((inputs * 40503 + outputs) * 2654435761 % 65521)
+        order = served[np.lexsort([np.asarray(key)[served] for key in (outputs, inputs, ties, times_s)])]
+    trace = Trace(name, np.round(times_s[order] - times_s[order[0]], 6), inputs[order], outputs[order])
+    trace = content.added_to(trace, order.tolist())
+    return replace(trace, notes=(*notes, *trace.notes))
+
+
+def _usual_time_unit(table: Table, content: contents.Content) -> str | None:
+    """The unit of a published format's bare numbers."""
+    if columns.squashed(table.header_of["time"]) != "timestamp":
+        return None
+    is_burstgpt = table.has("requesttokens", "responsetokens", "logtype")
+    is_bailian = table.has("chatid", "parentchatid", "hashids")
+    if is_burstgpt or is_bailian or contents.has_named_parts(table):
+        return "s"
+    is_mooncake = table.has("inputlength", "outputlength", "hashids") and content.block_tokens == 512
+    return "ms" if is_mooncake else None
+
+
+def _column_notes(table: Table) -> list[str]:
+    notes = []
+    if "time" not in table.cells:
+        notes.append("No column of arrival times was found (columns can name one), so all requests come at once.")
+    if table.has("inputtokens", "cachereadinputtokens"):
+        notes.append("Anthropic's input_tokens leaves out cached tokens: if this log does too, add them to it first.")
+    return notes
+
+
+def _join_runs(table: Table, times_s: Floats) -> tuple[Floats, list[str]]:
+    """A log whose clock starts again. RAGPulse's runs are one week and the next; others may be servers side by side."""
+    restarts = np.flatnonzero(np.diff(times_s) < -times_s.max() / 2) + 1
+    if not len(restarts) or np.diff([0, *restarts, len(times_s)]).min() < _SHORTEST_RUN:
+        return times_s, []
+    note = f"Time starts again at {table.counted_in} {table.lines[restarts[0]]:,}; the {len(restarts) + 1} runs"
+    if not contents.has_named_parts(table):
+        return times_s, [f"{note} are overlaid."]
+    runs = np.split(times_s, restarts)
+    starts = np.cumsum([0, *(run.max() for run in runs[:-1])])
+    return np.concatenate([run + start for run, start in zip(runs, starts, strict=True)]), [f"{note} play in turn."]
+
+
+def select(trace: Trace, speed: float, start_s: float | None, duration_s: float | None, spread_ticks: bool) -> Trace:
+    """The stretch of a trace to replay, at its new pace. `start_s` and `duration_s` are in the trace's own time."""
+    speed = checks.real("speed", speed, 1e-6, 1e9)
+    start_s = checks.real("start_s", 0 if start_s is None else start_s, 0, 1e12)
+    end_s = np.inf if duration_s is None else start_s + checks.real("duration_s", duration_s, 1e-6, 1e12)
+    start, stop = np.searchsorted(trace.times_s, [start_s, end_s]).tolist()
+    if start == stop:
+        message = (
+            f"{trace.name} lasts {trace.duration_s:,.6g} s and has no request in the stretch from {start_s:,.6g} s"
+        )
+        raise InferplanError(message, argument="start_s")
+    trace = trace.part(start, stop)
+
+    times_s, notes = trace.times_s, list(trace.notes)
+    gaps = np.diff(times_s)
+    tick = times.tick_s(times_s)
+    if tick and spread_ticks:
+        times_s = times.spread_over_ticks(times_s, tick)
+        notes.append(f"Arrivals with one time stamp were spread over the next {units.duration(tick * 1000)}.")
+    elif tick and tick >= _COARSE_TICK_S and np.mean(gaps == 0) > _BUNCHED_SHARE:
+        notes.append(
+            f"Arrivals are bunched on ticks about {units.duration(tick * 1000)} apart, which inflates the tail of "
+            "TTFT; spread_ticks evens each tick out."
+        )
+    if len(gaps) >= _LONG_ENOUGH and gaps.max() > trace.duration_s / 2:
+        pause = units.duration(float(gaps.max()) * 1000)
+        notes.append(f"One pause of {pause} is most of the trace, so its mean rate says little.")
+    if speed != 1:
+        notes.append(f"Replayed at {speed:g} times the recorded pace.")
+    return replace(trace, times_s=times_s / speed, notes=tuple(notes))
