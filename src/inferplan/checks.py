@@ -43,3 +43,8 @@ def one_of(name: str, value: object, choices: Collection[str]) -> str:
         if spelled in choices:
             return spelled
     raise InferplanError(f"{name} must be one of {', '.join(choices)}, not {quoted(value)}", argument=name)
+
+
+def instance(name: str, value: object, kind: type) -> None:
+    if not isinstance(value, kind):
+        raise InferplanError(f"{name} must be a {kind.__name__}, not {quoted(value)}", argument=name)

@@ -41,6 +41,10 @@ def _number(name: str, value: object, kilo: int) -> object:
     return int(re.sub(r"\D", "", digits)) * scale + round(float(fraction or 0) * scale)
 
 
+def usd_per_million(usd_per_hour: float, tok_s: float) -> float:
+    return usd_per_hour / (tok_s * 3600) * 1e6
+
+
 def figure(value: float) -> str:
     """About three significant digits, never in exponent form."""
     size = abs(value)

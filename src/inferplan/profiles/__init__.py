@@ -1,1 +1,6 @@
-"""Fitted constants, with their measured errors."""
+"""Fitted constants, their measured errors, and users' corrections to them."""
+
+from inferplan.profiles.constants import Constants, fitted_constants
+from inferplan.profiles.profile import FACTORS, Profile, constants_with, load_profile
+
+__all__ = ["FACTORS", "Constants", "Profile", "constants_with", "fitted_constants", "load_profile"]

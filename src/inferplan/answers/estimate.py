@@ -1,0 +1,138 @@
+"""Does it fit, how fast is it with no queue, and why?"""
+
+from dataclasses import dataclass
+
+from inferplan import checks, units
+from inferplan.answers.evidence import Evidence, evidence_for
+from inferplan.answers.remedies import Remedy, remedies_for
+from inferplan.answers.roofline import Roofline, ceiling_tok_s, explain, roofline_of
+from inferplan.answers.speed import Ask, Trial, try_out
+from inferplan.deployment import MAX_SEQUENCES, Deployment
+from inferplan.physics import Memory
+from inferplan.records import Result
+
+DEFAULT_INPUT_TOKENS = 1000
+DEFAULT_OUTPUT_TOKENS = 250
+
+
+@dataclass(frozen=True)
+class Estimate(Result):
+    """One replica running `batch` sequences in lock step. Speeds and costs are None if it does not fit."""
+
+    deployment: Deployment
+    input_tokens: int
+    output_tokens: int
+    batch: int
+    cached_tokens: int
+    fits: bool
+    problem: str | None  # why not, with the sizes
+    shortfall_gib: float
+    remedies: tuple[Remedy, ...]
+    memory: Memory
+    kv_gib: float  # what this batch takes of the pool
+    max_sequences: int
+    ceiling_tok_s: float
+    ttft_ms: float | None
+    tpot_ms: float | None
+    e2e_ms: float | None
+    prefill_tok_s: float | None  # this rate and the next are summed over the batch
+    decode_tok_s: float | None
+    usd_per_m_output: float | None  # with every replica kept busy at this batch
+    ranges: dict[str, tuple[float, float]]  # of the six above: each holds a measurement 4 times in 5
+    evidence: Evidence
+    roofline: Roofline
+    explanation: tuple[str, ...]
+    notes: tuple[str, ...]
+    warnings: tuple[str, ...]
+
+
+def estimate(
+    deployment: Deployment,
+    input_tokens: int | str = DEFAULT_INPUT_TOKENS,
+    output_tokens: int | str = DEFAULT_OUTPUT_TOKENS,
+    batch: int = 1,
+    cached_tokens: int | str = 0,
+) -> Estimate:
+    """Fit and speed for `batch` sequences in lock step, with no queue. The input follows `cached_tokens`."""
+    checks.instance("deployment", deployment, Deployment)
+    ask = Ask(
+        units.tokens("input_tokens", input_tokens),
+        units.tokens("output_tokens", output_tokens),
+        checks.whole("batch", batch, 1, MAX_SEQUENCES),
+        units.tokens("cached_tokens", cached_tokens, low=0),
+    )
+    trial = try_out(deployment, ask)
+    started, problem = trial.started, trial.problem
+    evidence, roofline = evidence_for(started.deployment), roofline_of(trial)
+    speeds = {} if problem else _speeds(trial)
+    return Estimate(
+        deployment=started.deployment,
+        **vars(ask),
+        fits=problem is None,
+        problem=problem,
+        shortfall_gib=trial.shortfall_gib,
+        remedies=remedies_for(trial) if problem else (),
+        memory=started.memory,
+        kv_gib=started.kv_gib(ask.batch, ask.tokens),
+        max_sequences=trial.max_sequences,
+        ceiling_tok_s=ceiling_tok_s(started.deployment),
+        ttft_ms=speeds.get("ttft_ms"),
+        tpot_ms=speeds.get("tpot_ms"),
+        e2e_ms=speeds.get("e2e_ms"),
+        prefill_tok_s=speeds.get("prefill_tok_s"),
+        decode_tok_s=speeds.get("decode_tok_s"),
+        usd_per_m_output=speeds.get("usd_per_m_output"),
+        ranges=_ranges(trial, speeds, evidence) if speeds else {},
+        evidence=evidence,
+        roofline=roofline,
+        explanation=explain(trial, roofline, speeds["tpot_ms"]) if speeds else (),
+        notes=(*deployment.notes, *started.notes),
+        warnings=(*deployment.warnings, *started.warnings, *_batch_warnings(trial)),
+    )
+
+
+def _speeds(trial: Trial) -> dict[str, float]:
+    ask, deployment = trial.ask, trial.started.deployment
+    prefill_ms, tpot_ms = trial.prefill_ms(), trial.tpot_ms()
+    ttft_ms = prefill_ms + trial.front_end_ms()
+    speeds = {
+        "ttft_ms": ttft_ms,
+        "tpot_ms": tpot_ms,
+        "e2e_ms": ttft_ms + tpot_ms * (ask.output_tokens - 1),
+        "prefill_tok_s": 1000 * ask.batch * ask.input_tokens / prefill_ms,
+        "decode_tok_s": 1000 * ask.batch / tpot_ms,
+    }
+    if deployment.hourly_usd is not None:
+        tok_s = 1000 * deployment.replicas * ask.batch * ask.output_tokens / speeds["e2e_ms"]
+        speeds["usd_per_m_output"] = units.usd_per_million(deployment.hourly_usd, tok_s)
+    return speeds
+
+
+def _ranges(trial: Trial, speeds: dict[str, float], evidence: Evidence) -> dict[str, tuple[float, float]]:
+    """No range reaches past the ceiling."""
+    least_tpot_ms = min(speeds["tpot_ms"], 1000 / ceiling_tok_s(trial.started.deployment))
+    fast_ms, slow_ms = evidence.range("tpot_ms", speeds["tpot_ms"])
+    tpot = max(fast_ms, least_tpot_ms), slow_ms
+    ttft, steps = evidence.range("ttft_ms", speeds["ttft_ms"]), trial.ask.output_tokens - 1
+    e2e = ttft[0] + steps * tpot[0], ttft[1] + steps * tpot[1]
+    ranges = {
+        "ttft_ms": ttft,
+        "tpot_ms": tpot,
+        "e2e_ms": e2e,
+        "prefill_tok_s": evidence.range("prefill_tok_s", speeds["prefill_tok_s"]),
+        "decode_tok_s": (1000 * trial.ask.batch / tpot[1], 1000 * trial.ask.batch / tpot[0]),
+    }
+    if "usd_per_m_output" in speeds:
+        usd_per_ms = speeds["usd_per_m_output"] / speeds["e2e_ms"]
+        ranges["usd_per_m_output"] = usd_per_ms * e2e[0], usd_per_ms * e2e[1]
+    return ranges
+
+
+def _batch_warnings(trial: Trial) -> list[str]:
+    started = trial.started
+    if trial.problem or trial.ask.batch <= started.limits.max_num_seqs:
+        return []
+    title = started.deployment.stack.engine.title
+    return [
+        f"{title} runs {started.limits.max_num_seqs:,} sequences at once by default; raise max_num_seqs for this batch."
+    ]

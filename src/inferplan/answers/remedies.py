@@ -1,0 +1,283 @@
+"""What to change when it does not fit. Every remedy has been tried, and fits."""
+
+from bisect import bisect_left
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
+from typing import Any
+
+from inferplan import units
+from inferplan.answers.speed import Ask, Trial, try_out
+from inferplan.deployment import Deployment
+from inferplan.engines.support import quantized_kv_formats
+from inferplan.errors import InferplanError
+from inferplan.formats import weight_format
+from inferplan.hardware import Hardware, accelerators, instances, load_hardware
+from inferplan.physics.memory import gpu_share
+from inferplan.records import Record
+
+_SERVING_FORMATS = ("fp8", "int4")
+_LOCAL_FORMATS = {
+    "llama.cpp": ("q8_0", "q6_k", "q5_k_m", "q4_k_m", "q3_k_m", "q2_k", "iq2_xxs"),
+    "mlx": ("mlx-8bit", "mlx-6bit", "mlx-5bit", "mlx-4bit", "mlx-3bit", "mlx-2bit"),
+}
+_MOST_SERVING_FRACTION = 0.95
+_MOST_MAC_SHARE = 0.9
+_LEAST_SYSTEM_GIB = 4
+_MOST_OFFLOADED_GIB = 768  # beyond the RAM of any workstation
+_SHORTEST_USEFUL_TOKENS = 256
+_NEW_MACHINE: dict[str, Any] = dict.fromkeys(("tp", "pp", "memory_gb", "kv_tokens", "usd_per_hour", "profile")) | {
+    "ep": 1,
+    "attention_dp": 1,
+}
+
+
+@dataclass(frozen=True)
+class Remedy(Record):
+    """A change that makes it fit, and the speed that results."""
+
+    kind: str  # "weights", "kv", "share", "offload", "gpus", "hardware", "sequences" or "context"
+    text: str
+    changes: dict[str, Any]  # arguments of Deployment, and of `estimate` where the lengths or the batch change
+    deployment: Deployment
+    input_tokens: int
+    output_tokens: int
+    batch: int
+    cached_tokens: int
+    ttft_ms: float
+    decode_tok_s: float
+
+
+def remedies_for(trial: Trial) -> tuple[Remedy, ...]:
+    """The least change of each kind. Those that keep the lengths and the batch come first."""
+    search = _Search(trial)
+    weights, gpus, hardware = search.smaller_weights(), search.more_gpus({}), search.larger_hardware({})
+    if not weights and not gpus:
+        gpus = next(filter(None, map(search.more_gpus, search.weight_changes())), None)
+    if not weights and not hardware:
+        hardware = next(filter(None, map(search.larger_hardware, search.weight_changes())), None)
+    found = (
+        search.limit_changes(),
+        search.quantized_cache(),
+        search.higher_share(),
+        weights,
+        search.offload(),
+        gpus,
+        hardware,
+        search.fewer_sequences(),
+        search.shorter_context(),
+    )
+    return tuple(filter(None, found))
+
+
+class _Search:
+    def __init__(self, trial: Trial) -> None:
+        self.trial, self.ask, self.deployment = trial, trial.ask, trial.started.deployment
+
+    def attempt(self, changes: dict[str, Any], ask: Ask | None = None) -> Trial | None:
+        """The changed deployment, if it can run and fits."""
+        try:
+            trial = try_out(self.deployment.replace(**changes), ask or self.ask)
+        except InferplanError:
+            return None
+        return None if trial.problem else trial
+
+    def first(
+        self, kind: str, candidates: Iterable[dict[str, Any]], words: Callable[[Trial], str], ask: Ask | None = None
+    ) -> Remedy | None:
+        for changes in candidates:
+            if trial := self.attempt(changes, ask):
+                return self._remedy(kind, changes, trial, words(trial))
+        return None
+
+    def _remedy(self, kind: str, changes: dict[str, Any], trial: Trial, words: str) -> Remedy:
+        deployment, tpot_ms = trial.started.deployment, trial.tpot_ms()
+        ttft_ms = trial.prefill_ms() + trial.front_end_ms()
+        text = f"{words}: {units.figure(1000 / tpot_ms)} tok/s each, first token in {units.duration(ttft_ms)}"
+        if deployment.hourly_usd is not None and deployment.hourly_usd != self.deployment.hourly_usd:
+            text += f", {units.usd(deployment.hourly_usd)}/hour"
+        stated = Deployment.__init__.__kwdefaults__ or {}
+        before = stated | self.deployment.stated | vars(self.ask)
+        shown = {name: value for name, value in (changes | vars(trial.ask)).items() if value != before.get(name)}
+        if "hardware" in shown:
+            shown["hardware"] = deployment.hardware.label
+        decode_tok_s = 1000 * trial.ask.batch / tpot_ms
+        return Remedy(
+            kind, text + ".", shown, deployment, **vars(trial.ask), ttft_ms=ttft_ms, decode_tok_s=decode_tok_s
+        )
+
+    def limit_changes(self) -> Remedy | None:
+        """A stated limit that is too tight for the request, or that reserves more than the request needs."""
+        changes: dict[str, Any] = {}
+        if self.deployment.max_model_len and self.ask.tokens <= self.deployment.model.max_context:
+            changes["max_model_len"] = self.ask.tokens
+        if (self.deployment.max_num_seqs or self.ask.batch) < self.ask.batch:
+            changes["max_num_seqs"] = self.ask.batch
+        words = "Set " + " and ".join(f"{name} to {value:,}" for name, value in changes.items())
+        kind = "context" if "max_model_len" in changes else "sequences"
+        return self.first(kind, [changes] if changes else [], lambda _: f"{words}, which is what these requests need")
+
+    def weight_changes(self) -> list[dict[str, Any]]:
+        names = _LOCAL_FORMATS.get(self.deployment.engine, _SERVING_FORMATS)
+        bits = self.deployment.stack.weights.bits
+        keep = {"engine": self.deployment.engine, "weights_gib": None, "kv_tokens": None}
+        return [{"weights": name} | keep for name in names if weight_format(name).bits < bits - 0.2]
+
+    def smaller_weights(self) -> Remedy | None:
+        cache = {"kv": quantized_kv_formats(self.deployment.stack.engine)[0]}
+        candidates = [changes | more for changes in self.weight_changes() for more in ({}, cache)]
+        return self.first("weights", candidates, lambda trial: f"Use {self._formats(trial)}")
+
+    def _formats(self, trial: Trial) -> str:
+        """The formats that a trial changed, in words; empty if none."""
+        new, parts = trial.started.deployment, []
+        if new.weights != self.deployment.weights:
+            loss = ", at a clear loss of quality" if new.stack.weights.bits < 4 else ""
+            parts.append(f"{new.weights} weights ({units.figure(new.stored.total_bytes / units.GIB)} GiB{loss})")
+        if new.stack.kv.bits < self.deployment.stack.kv.bits:
+            parts.append(f"a KV cache in {new.kv}")
+        return " and ".join(parts)
+
+    def quantized_cache(self) -> Remedy | None:
+        names = quantized_kv_formats(self.deployment.stack.engine)
+        usable = (name for name in names if name != "nvfp4" or self.deployment.hardware.tflops_4)
+        return self.first("kv", ({"kv": name} for name in usable), lambda trial: f"Use {self._formats(trial)}")
+
+    def higher_share(self) -> Remedy | None:
+        deployment, hardware = self.deployment, self.deployment.hardware
+        if hardware.stack != "metal":
+            if deployment.stack.engine.local and deployment.memory_fraction is None:
+                return None
+            return self.first(
+                "share",
+                [{"memory_fraction": _MOST_SERVING_FRACTION}],
+                lambda _: f"Let the engine take {_MOST_SERVING_FRACTION:.0%} of the memory",
+            )
+        now = deployment.memory_fraction or gpu_share(hardware)
+        most = min(_MOST_MAC_SHARE, 1 - _LEAST_SYSTEM_GIB / hardware.memory_gib)
+        shares = (percent / 100 for percent in range(int(now * 100) + 1, int(most * 100) + 1))
+
+        def words(trial: Trial) -> str:
+            mib = int(trial.started.memory.usable_gib * 1024) + 1
+            share = trial.started.deployment.memory_fraction
+            return f"Let the GPU use {share:.0%} of the memory (sudo sysctl iogpu.wired_limit_mb={mib})"
+
+        return self.first("share", ({"memory_fraction": share} for share in shares), words)
+
+    def offload(self) -> Remedy | None:
+        """The fastest split between the GPU and RAM. Only llama.cpp is modelled as offloading."""
+        deployment = self.deployment
+        if deployment.hardware.unified or deployment.hardware.stack == "cpu" or deployment.engine == "mlx":
+            return None
+        base: dict[str, Any] = {"gpu_layers": None, "cpu_moe_layers": 0}
+        if deployment.engine != "llama.cpp":
+            cleared = ("engine_version", "weights", "weights_gib", "kv", "memory_fraction", "max_batched_tokens")
+            base |= _NEW_MACHINE | dict.fromkeys(cleared) | {"engine": "llama.cpp", "pp": deployment.gpus_per_replica}
+            base["usd_per_hour"] = deployment.usd_per_hour
+        layers = len(deployment.model.layers)
+        ladders = [[base, *(base | {"gpu_layers": count} for count in range(layers, -1, -1))]]
+        if deployment.census.expert_layers:
+            ladders.append([base | {"cpu_moe_layers": count} for count in range(layers + 1)])
+        found = (self.first("offload", self._least(ladder), self._split) for ladder in ladders)
+        return max(filter(None, found), key=lambda remedy: remedy.decode_tok_s, default=None)
+
+    def _least(self, ladder: list[dict[str, Any]]) -> list[dict[str, Any]]:
+        """The first rung whose GPU memory suffices, where each frees more than the last."""
+
+        def gpu_suffices(changes: dict[str, Any]) -> bool:
+            try:
+                return try_out(self.deployment.replace(**changes), self.ask).shortfall_gib == 0
+            except InferplanError:
+                return False
+
+        index = 0 if gpu_suffices(ladder[0]) else bisect_left(ladder, True, lo=1, key=gpu_suffices)
+        trial = self.attempt(ladder[index]) if index < len(ladder) else None
+        return [ladder[index]] if trial and trial.started.memory.host_gib <= _MOST_OFFLOADED_GIB else []
+
+    def _split(self, trial: Trial) -> str:
+        new, layers = trial.started.deployment, len(self.deployment.model.layers)
+        engine = f"Use llama.cpp with {new.weights} weights" if new.engine != self.deployment.engine else ""
+        ram = f"{units.figure(trial.started.memory.host_gib)} GiB in RAM"
+        if new.cpu_moe_layers:
+            split = f"the experts of {new.cpu_moe_layers} of {layers} layers on the CPU ({ram})"
+        elif new.gpu_layers is not None:
+            split = f"{new.gpu_layers} of {layers + 1} layers on the GPU ({ram})"
+        else:
+            return engine
+        return f"{engine}, and keep {split}" if engine else f"Keep {split}"
+
+    def more_gpus(self, changes: dict[str, Any]) -> Remedy | None:
+        """More of the same card: the cheapest instance of the same provider, if it was an instance."""
+        hardware, now = self.deployment.hardware, self.deployment.gpus_per_replica
+        if hardware.link == "none":
+            return None
+        counts = [
+            count for count in ((2, 3, 4, 6, 8) if self.deployment.stack.engine.local else (2, 4, 8)) if count > now
+        ]
+        if hardware.instance:
+            machines = [m for m in self._same_provider() if m.name == hardware.name and m.count in counts]
+        elif (hardware.count or 0) > now:
+            machines = [hardware]
+        else:
+            price = hardware.usd_per_hour and hardware.usd_per_hour / (hardware.count or 1)
+            machines = [replace(hardware, count=count, usd_per_hour=price and price * count) for count in counts]
+        keep = {"profile": self.deployment.profile, "memory_gb": self.deployment.memory_gb}
+        return self._first_machine("gpus", machines, keep | changes)
+
+    def larger_hardware(self, changes: dict[str, Any]) -> Remedy | None:
+        hardware = self.deployment.hardware
+        if hardware.instance:
+            machines = [m for m in self._same_provider() if m.memory_gib > hardware.memory_gib]
+        elif hardware.unified:
+            chips = [m for m in accelerators() if m.unified and m.stack == hardware.stack]
+            chips = [m for m in chips if m.bandwidth_gb_s >= hardware.bandwidth_gb_s and m.arch >= hardware.arch]
+            sized = [m.with_memory(gb) for m in chips for gb in m.memory_options_gb if gb > hardware.memory_gb]
+            machines = sorted(sized, key=lambda m: (m.name != hardware.name, m.memory_gb, m.bandwidth_gb_s))
+        else:
+            cards = [m for m in accelerators() if m.stack == hardware.stack and m.usd_per_hour]
+            cards = [m for m in cards if m.memory_gib > hardware.memory_gib and m.link != "none"]
+            machines = [load_hardware(f"{count}x{m.name}") if count > 1 else m for m in cards for count in (1, 2, 4, 8)]
+            machines.sort(key=lambda m: (m.count or 1, m.usd_per_hour))
+        return self._first_machine("hardware", machines, changes)
+
+    def _same_provider(self) -> list[Hardware]:
+        provider = self.deployment.hardware.instance and self.deployment.hardware.instance.provider
+        offered = [m for m in instances() if m.instance and m.instance.provider == provider and m.usd_per_hour]
+        return sorted(offered, key=lambda machine: machine.usd_per_hour or 0)
+
+    def _first_machine(self, kind: str, machines: list[Hardware], changes: dict[str, Any]) -> Remedy | None:
+        def words(trial: Trial) -> str:
+            new, formats = trial.started.deployment.hardware, self._formats(trial)
+            cards = f" ({new.count} x {new.name})" if new.instance else ""
+            return f"Use {new.label}{cards}" + (f" with {formats}" if formats else "")
+
+        same = {"engine": self.deployment.engine}
+        weights_gib = self.deployment.replace(**changes).stored.total_bytes / units.GIB
+        roomy = (m for m in machines if m.memory_gib * (m.count or 1) > weights_gib or self.deployment.gpu_layers)
+        return self.first(kind, (_NEW_MACHINE | same | {"hardware": machine} | changes for machine in roomy), words)
+
+    def fewer_sequences(self) -> Remedy | None:
+        most = self.trial.max_sequences
+        if not 0 < most < self.ask.batch:
+            return None
+        limit = -(-most // self.deployment.attention_dp)
+        words = f"Run {units.plural(most, 'sequence')} at a time"
+        return self.first("sequences", [{"max_num_seqs": limit}], lambda _: words, replace(self.ask, batch=most))
+
+    def shorter_context(self) -> Remedy | None:
+        """The longest sequences that fit, with each length cut in proportion."""
+
+        def cut_to(tokens: int) -> Ask:
+            share = tokens / self.ask.tokens
+            output, cached = max(1, int(self.ask.output_tokens * share)), int(self.ask.cached_tokens * share)
+            return Ask(max(1, tokens - output - cached), output, self.ask.batch, cached)
+
+        most = self.ask.tokens - 1
+        if not self.deployment.stack.engine.local:
+            most = min(most, self.deployment.max_model_len or self.deployment.model.max_context)
+        lengths = range(min(most, units.MAX_TOKENS) // 64 * 64, _SHORTEST_USEFUL_TOKENS - 1, -64)
+        index = bisect_left(lengths, True, key=lambda n: self.attempt({"max_model_len": n}, cut_to(n)) is not None)
+        if index == len(lengths):
+            return None
+        tokens = lengths[index]
+        words = f"Shorten the context to {tokens:,} tokens"
+        return self.first("context", [{"max_model_len": tokens}], lambda _: words, cut_to(tokens))

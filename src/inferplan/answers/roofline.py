@@ -1,0 +1,130 @@
+"""Why a step takes as long as it does: bytes, operations, and the resource that binds."""
+
+from dataclasses import dataclass
+
+from inferplan import units
+from inferplan.answers.speed import Trial
+from inferplan.deployment import Deployment
+from inferplan.physics import local, serving
+from inferplan.physics.attention import state_bytes
+from inferplan.physics.contract import Chunk
+from inferplan.physics.offload import device_bandwidth_gb_s
+from inferplan.physics.step import TERA, experts_touched, step_s
+from inferplan.records import Record
+from inferplan.units import GB, PS_PER_MS
+
+
+@dataclass(frozen=True)
+class Phase(Record):
+    """A typical step of prefill or of decode, over the whole replica."""
+
+    tokens: int
+    read_gb: float  # weights and KV cache
+    operations_per_byte: float
+    step_ms: float
+    tflops: float  # reached, per GPU
+    bound_by: str  # "memory bandwidth", "arithmetic", "RAM bandwidth", "PCIe", "GPU links" or "fixed costs"
+    time_shares: dict[str, float]  # of the step, by cause
+
+
+@dataclass(frozen=True)
+class Roofline(Record):
+    """One GPU's datasheet limits, and where prefill and decode stand against them."""
+
+    bandwidth_gb_s: float
+    peak_tflops: float  # in the format that the weights are multiplied in
+    break_even_operations_per_byte: float
+    weights_read_gb: float  # in one step for one sequence
+    prefill: Phase | None  # None if it does not fit
+    decode: Phase | None
+
+
+def weights_read_bytes(deployment: Deployment, tokens: int = 1) -> float:
+    """The weights that a step reads: the output head and the experts that it touches, but no lookup table."""
+    stored, census = deployment.stored, deployment.census
+    touched = experts_touched(census.experts, census.experts_per_token, tokens, skew=1)
+    return (
+        stored.head.bytes
+        + sum(part.bytes for part in deployment.dense_parts)
+        + stored.experts.bytes * touched / census.experts
+    )
+
+
+def ceiling_tok_s(deployment: Deployment) -> float:
+    return device_bandwidth_gb_s(deployment) * GB * deployment.tp / weights_read_bytes(deployment)
+
+
+def peak_tflops(deployment: Deployment) -> float:
+    if deployment.stack.engine.local:
+        return local.peak_flops_per_s(deployment.hardware) / TERA
+    return serving.peak_flops_per_s(deployment.hardware, deployment.stack.weights) / TERA
+
+
+def roofline_of(trial: Trial) -> Roofline:
+    deployment, ask = trial.started.deployment, trial.ask
+    bandwidth, peak = device_bandwidth_gb_s(deployment), peak_tflops(deployment)
+    break_even = peak * TERA / (bandwidth * GB)
+    prefill = decode = None
+    if not trial.problem:
+        steps = trial.prefill_steps()
+        prefill = _phase(trial, 0, 0, steps[(len(steps) - 1) // 2][1], break_even)
+        decode = _phase(trial, ask.batch, ask.batch * (ask.prompt_tokens + ask.output_tokens // 2), [], break_even)
+    return Roofline(bandwidth, peak, break_even, weights_read_bytes(deployment) / GB, prefill, decode)
+
+
+def _phase(trial: Trial, decoding: int, context: int, chunks: list[Chunk], break_even: float) -> Phase:
+    deployment, cost = trial.started.deployment, trial.started.cost
+    tokens = decoding + sum(new for _, new in chunks)
+    cache_bytes = cost.attended(decoding, context, chunks).kv_bytes + decoding * state_bytes(deployment)
+    read_bytes = weights_read_bytes(deployment, tokens) + cache_bytes * deployment.tp
+    flops = cost.flops(decoding, context, chunks)
+    step_ms = cost.step_ps(decoding, context, chunks) / PS_PER_MS
+
+    batch, attended = cost.load(decoding, context, chunks)
+    terms = cost.terms(batch)
+    seconds = {
+        "weights": terms.weights_s + terms.experts_s,
+        "attention": terms.attention_s(attended),
+        "activations": terms.activations_s,
+        "GPU links": terms.communication_s,
+        "weights in RAM": terms.host_s,
+    }
+    total_s = step_s(terms, attended)
+    seconds["fixed costs"] = total_s - sum(seconds.values())
+    others = {
+        "arithmetic" if flops / read_bytes > break_even else "memory bandwidth": seconds["weights"]
+        + seconds["attention"],
+        "PCIe" if tokens >= local.BATCHED_TOKENS else "RAM bandwidth": seconds["weights in RAM"],
+        "GPU links": seconds["GPU links"],
+        "fixed costs": seconds["fixed costs"] - seconds["weights"] - seconds["attention"],
+    }
+    return Phase(
+        tokens=tokens,
+        read_gb=read_bytes / GB,
+        operations_per_byte=flops / read_bytes,
+        step_ms=step_ms,
+        tflops=flops / (step_ms / 1000) / deployment.gpus_per_replica / TERA,
+        bound_by=max(others, key=others.__getitem__),
+        time_shares={cause: part / total_s for cause, part in seconds.items() if part > 0},
+    )
+
+
+def explain(trial: Trial, roofline: Roofline, tpot_ms: float) -> tuple[str, ...]:
+    """The arithmetic in words."""
+    deployment, prefill, decode, figure = trial.started.deployment, roofline.prefill, roofline.decode, units.figure
+    if prefill is None or decode is None:
+        return ()
+    ceiling = ceiling_tok_s(deployment)
+    bandwidth = f"{deployment.tp} x " * (deployment.tp > 1) + f"{roofline.bandwidth_gb_s:,.0f} GB/s"
+    causes = sorted(decode.time_shares.items(), key=lambda item: -item[1])
+    return (
+        f"Each token reads {figure(roofline.weights_read_gb)} GB of weights. At {bandwidth} that takes "
+        f"{units.duration(1000 / ceiling)}, so one user's ceiling is {figure(ceiling)} tok/s.",
+        f"A decode step should take {units.duration(tpot_ms)}, or {figure(1000 / tpot_ms)} tok/s each: "
+        + ", ".join(f"{cause} {share:.0%}" for cause, share in causes if share >= 0.005)
+        + ".",
+        f"The hardware breaks even at {figure(roofline.break_even_operations_per_byte)} operations per byte "
+        f"({roofline.peak_tflops:,.4g} TFLOPS over {roofline.bandwidth_gb_s:,.0f} GB/s).",
+        f"Prefill does {figure(prefill.operations_per_byte)} per byte and is bound by {prefill.bound_by}; "
+        f"decode does {figure(decode.operations_per_byte)} and is bound by {decode.bound_by}.",
+    )

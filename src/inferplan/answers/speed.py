@@ -1,0 +1,83 @@
+"""Whether a lock-step batch fits and how fast it runs: what `estimate` and its remedies both ask."""
+
+from dataclasses import dataclass
+
+from inferplan.deployment import Deployment
+from inferplan.physics import Started, set_up
+from inferplan.physics.contract import Chunk
+from inferplan.physics.lockstep import decode_ps, prefill_steps
+from inferplan.units import PS_PER_MS
+
+
+@dataclass(frozen=True)
+class Ask:
+    """`batch` equal sequences on one replica."""
+
+    input_tokens: int
+    output_tokens: int
+    batch: int = 1
+    cached_tokens: int = 0
+
+    @property
+    def prompt_tokens(self) -> int:
+        return self.cached_tokens + self.input_tokens
+
+    @property
+    def tokens(self) -> int:
+        return self.prompt_tokens + self.output_tokens
+
+
+@dataclass(frozen=True)
+class Trial:
+    """A deployment set up for a batch."""
+
+    started: Started
+    ask: Ask
+
+    @property
+    def max_sequences(self) -> int:
+        deployment = self.started.deployment
+        if self.ask.tokens > self.started.limits.max_model_len or self.started.problem:
+            return 0
+        held = self.started.max_sequences(self.ask.tokens)
+        return min(held, self.started.limits.max_num_seqs) if deployment.max_num_seqs else held
+
+    @property
+    def shortfall_gib(self) -> float:
+        return max(self.started.shortfall_gib, self.started.shortfall_for(self.ask.batch, self.ask.tokens))
+
+    @property
+    def problem(self) -> str | None:
+        """Why the batch does not fit; None if it does."""
+        started, ask, deployment = self.started, self.ask, self.started.deployment
+        if ask.tokens > started.limits.max_model_len and not started.problem:
+            limit = "max_model_len" if deployment.max_model_len else f"the context of {deployment.model.name}"
+            return f"a request of {ask.tokens:,} tokens is rejected: {limit} is {started.limits.max_model_len:,}"
+        if started.shortfall_for(ask.batch, ask.tokens) > started.shortfall_gib:
+            return started.problem_for(ask.batch, ask.tokens)
+        if not started.problem and ask.batch > self.max_sequences:
+            return f"a batch of {ask.batch:,} is more than max_num_seqs allows, which is {self.max_sequences:,}"
+        return started.problem
+
+    def prefill_steps(self) -> list[tuple[float, list[Chunk]]]:
+        ask = self.ask
+        return prefill_steps(self.started.limits.max_batched_tokens, ask.batch, ask.input_tokens, ask.cached_tokens)
+
+    def prefill_ms(self) -> float:
+        return (
+            sum(times * self.started.cost.step_ps(0, 0, chunks) for times, chunks in self.prefill_steps()) / PS_PER_MS
+        )
+
+    def front_end_ms(self) -> float:
+        cost, tokens = self.started.cost, self.ask.prompt_tokens
+        return (cost.intake_ps(tokens) + cost.front_end_ps(tokens)) / PS_PER_MS
+
+    def tpot_ms(self) -> float:
+        """The first token comes from prefill, so there is one decode step fewer than there are tokens."""
+        steps = max(1, self.ask.output_tokens - 1)
+        return decode_ps(self.started.cost, self.ask.batch, self.ask.prompt_tokens, steps) / steps / PS_PER_MS
+
+
+def try_out(deployment: Deployment, ask: Ask) -> Trial:
+    started = set_up(deployment, longest_input=ask.prompt_tokens, longest_tokens=ask.tokens, sequences=ask.batch)
+    return Trial(started, ask)

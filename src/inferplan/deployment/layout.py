@@ -1,0 +1,110 @@
+"""How a replica is spread over GPUs, and replicas over machines."""
+
+from dataclasses import dataclass
+
+from inferplan import checks
+from inferplan.engines import Engine
+from inferplan.errors import InferplanError
+from inferplan.hardware import Hardware
+from inferplan.models import Model
+
+MAX_REPLICAS = 1_000_000
+_MAX_GPUS_PER_REPLICA = 1024
+_USUAL_GPUS_PER_MACHINE = 8
+
+
+@dataclass(frozen=True)
+class Layout:
+    tp: int
+    pp: int
+    ep: int
+    attention_dp: int
+    replicas: int
+
+
+def tensor_parallel_sizes(model: Model, most: int) -> list[int]:
+    """The sizes up to `most` that share out the heads evenly. KV heads are divided, or else replicated."""
+    shapes = {(layer.attention.heads, layer.attention.kv_heads) for layer in model.layers if layer.attention}
+    return [
+        tp
+        for tp in range(1, most + 1)
+        if all(heads % tp == 0 and (kv_heads % tp == 0 or tp % kv_heads == 0) for heads, kv_heads in shapes)
+        and (shapes or model.hidden_size % tp == 0)
+    ]
+
+
+def choose_layout(
+    model: Model,
+    hardware: Hardware,
+    engine: Engine,
+    *,
+    tp: int | None,
+    pp: int | None,
+    ep: int,
+    attention_dp: int,
+    replicas: int | None,
+) -> Layout:
+    """Fill in what was left out, so that one replica uses a whole machine or replicas fill it."""
+    ep = checks.whole("ep", ep, 1, _MAX_GPUS_PER_REPLICA)
+    attention_dp = checks.whole("attention_dp", attention_dp, 1, _MAX_GPUS_PER_REPLICA)
+    pp = None if pp is None else checks.whole("pp", pp, 1, _MAX_GPUS_PER_REPLICA)
+    if tp is None:
+        spare = max(1, (hardware.count or 1) // (attention_dp * (pp or 1)))
+        tp = 1 if engine.local else max(size for size in tensor_parallel_sizes(model, spare) if spare % size == 0)
+        pp = pp or spare // tp
+    tp, pp = checks.whole("tp", tp, 1, _MAX_GPUS_PER_REPLICA), pp or 1
+    gpus = tp * pp * attention_dp
+    if replicas is None:
+        replicas = max(1, (hardware.count or 1) // gpus)
+    layout = Layout(tp, pp, ep, attention_dp, checks.whole("replicas", replicas, 1, MAX_REPLICAS))
+    _check_machine(hardware, gpus)
+    _check_engine(engine, layout)
+    _check_model(model, layout)
+    return layout
+
+
+def _check_machine(hardware: Hardware, gpus: int) -> None:
+    most = hardware.count or (1 if hardware.link == "none" else _USUAL_GPUS_PER_MACHINE)
+    if gpus > most:
+        larger = "" if hardware.count or most == 1 else f"; write {gpus}x{hardware.name} if yours has that many"
+        raise InferplanError(
+            f"a replica of {gpus} GPUs (tp x pp x attention_dp) would span machines, which is not modelled: "
+            f"a machine with {hardware.label} has {most}{larger}",
+            argument="tp",
+        )
+
+
+def _check_engine(engine: Engine, layout: Layout) -> None:
+    for name, size in (("tp", layout.tp), ("ep", layout.ep), ("attention_dp", layout.attention_dp)):
+        if engine.local and size > 1:
+            raise InferplanError(
+                f"{engine.title} is modelled with whole layers on each GPU: use pp={size} in place of {name}={size}",
+                argument=name,
+            )
+
+
+def _check_model(model: Model, layout: Layout) -> None:
+    sizes = tensor_parallel_sizes(model, max(layout.tp, 16))
+    if layout.tp not in sizes:
+        raise InferplanError(
+            f"tp={layout.tp} does not divide the attention heads of {model.name}; use {', '.join(map(str, sizes))}",
+            argument="tp",
+        )
+    if layout.pp > len(model.layers):
+        raise InferplanError(
+            f"pp={layout.pp} is more than the {len(model.layers)} layers of {model.name}", argument="pp"
+        )
+    experts = min((layer.experts.count for layer in model.layers if layer.experts), default=0)
+    if not experts and layout.ep > 1:
+        raise InferplanError(f"ep={layout.ep} needs a model with experts, and {model.name} has none", argument="ep")
+    if not experts and layout.attention_dp > 1:
+        raise InferplanError(
+            f"attention_dp needs a model with experts; for {model.name} use replicas={layout.attention_dp}",
+            argument="attention_dp",
+        )
+    if (layout.tp * layout.attention_dp) % layout.ep:
+        raise InferplanError(
+            f"ep={layout.ep} must divide tp x attention_dp, which is {layout.tp * layout.attention_dp}", argument="ep"
+        )
+    if layout.ep > max(1, experts):
+        raise InferplanError(f"ep={layout.ep} is more than the {experts} experts of {model.name}", argument="ep")

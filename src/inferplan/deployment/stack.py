@@ -1,0 +1,71 @@
+"""The engine, backend and number formats of a deployment, chosen where the user did not."""
+
+from dataclasses import dataclass
+
+from inferplan.engines import Engine, load_engine, support
+from inferplan.formats import KvFormat, WeightFormat, kv_format, weight_format
+from inferplan.hardware import Hardware
+from inferplan.models import Model
+
+_USUAL_DOWNLOAD = {"llama.cpp": "q4_k_m", "mlx": "mlx-4bit"}
+
+
+@dataclass(frozen=True)
+class Stack:
+    engine: Engine
+    backend: str
+    weights: WeightFormat
+    kv: KvFormat
+    notes: tuple[str, ...]
+    warnings: tuple[str, ...]
+
+
+def choose_stack(
+    model: Model,
+    hardware: Hardware,
+    *,
+    engine: str | None,
+    engine_version: str | None,
+    backend: str | None,
+    weights: str | None,
+    kv: str | None,
+    offloads: bool,
+    flash_attention: bool,
+) -> Stack:
+    own = weight_format(model.checkpoint.format)
+    asked = own if weights is None else weight_format(weights)
+    if engine is None:
+        llama_cpp_only = offloads or str(backend).lower() in ("vulkan", "sycl")
+        engine = "llama.cpp" if llama_cpp_only or model.checkpoint.gguf else support.default_engine(hardware, asked)
+    chosen = load_engine(engine, engine_version)
+    backend = support.choose_backend(chosen, hardware, backend)
+
+    notes = []
+    if weights is None and chosen.local and not _runs_as_it_is(model, chosen, own):
+        asked = weight_format(_USUAL_DOWNLOAD[chosen.name])
+        notes.append(f"Weights are {asked.name}, the usual download for {chosen.title}; the checkpoint is {own.name}.")
+    cache = _default_kv(model, chosen, asked, own) if kv is None else kv_format(kv)
+    if kv is None and cache.bits < 16:
+        notes.append(f"The KV cache is {cache.name}, as such a checkpoint asks.")
+
+    warnings = support.check_weights(chosen, hardware, asked)
+    warnings += support.check_kv(chosen, hardware, cache, flash_attention)
+    if chosen.newer_than_known:
+        warnings.append(
+            f"{chosen.title} {chosen.version} is newer than any release known here; its defaults may differ."
+        )
+    return Stack(chosen, backend, asked, cache, tuple(notes), tuple(warnings))
+
+
+def _runs_as_it_is(model: Model, engine: Engine, own: WeightFormat) -> bool:
+    """Whether people run this very checkpoint on a local engine, rather than a conversion of it."""
+    return support.loads(engine, own) and (model.checkpoint.gguf or own.family in ("gguf", "mlx", "mxfp4"))
+
+
+def _default_kv(model: Model, engine: Engine, weights: WeightFormat, own: WeightFormat) -> KvFormat:
+    if engine.local:
+        return kv_format("fp16")
+    if weights == own and model.checkpoint.kv in support.quantized_kv_formats(engine):
+        return kv_format(str(model.checkpoint.kv))
+    # NVIDIA's NVFP4 recipe quantizes the cache to FP8 along with the weights.
+    return kv_format("fp8" if weights.family == "nvfp4" else "bf16")

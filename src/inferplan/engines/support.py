@@ -1,0 +1,176 @@
+"""Which engine and number format runs where. What surely cannot run is refused; what is doubtful gets a warning."""
+
+from typing import Literal, Protocol
+
+from inferplan import checks
+from inferplan.engines.engine import Engine
+from inferplan.errors import InferplanError
+from inferplan.formats import KV_FORMATS, KvFormat, WeightFormat
+
+Arithmetic = Literal["16-bit", "fp8", "int8", "fp4", "weight-only"]
+
+_STACK_TITLES = {
+    "cuda": "CUDA",
+    "rocm": "ROCm",
+    "metal": "Metal",
+    "cpu": "a CPU",
+    "xpu": "Intel GPUs",
+    "gaudi": "Gaudi",
+}
+# For each engine and stack that it runs on, its backends there. The first is the default.
+_BACKENDS: dict[str, dict[str, tuple[str, ...]]] = {
+    "vllm": {"cuda": ("cuda",), "rocm": ("rocm",), "cpu": ("cpu",), "xpu": ("xpu",), "gaudi": ("gaudi",)},
+    "sglang": {"cuda": ("cuda",), "rocm": ("rocm",), "cpu": ("cpu",), "xpu": ("xpu",)},
+    "trtllm": {"cuda": ("cuda",)},
+    "llama.cpp": {
+        "cuda": ("cuda", "vulkan"),
+        "rocm": ("rocm", "vulkan"),
+        "metal": ("metal",),
+        "cpu": ("cpu",),
+        "xpu": ("vulkan", "sycl"),
+    },
+    "mlx": {"metal": ("metal",), "cuda": ("cuda",)},
+}
+_LEAST_COMPUTE_CAPABILITY = {"vllm": 7.5, "sglang": 7.5, "trtllm": 8.0, "llama.cpp": 5.0, "mlx": 7.5}
+_SERVING_FAMILIES = ("float", "fp8", "int8", "int4", "nvfp4", "mxfp4", "bnb")
+_FAMILIES = {
+    "vllm": (*_SERVING_FAMILIES, "gguf"),
+    "sglang": (*_SERVING_FAMILIES, "gguf"),
+    "trtllm": ("float", "fp8", "int8", "int4", "nvfp4", "mxfp4"),
+    "llama.cpp": ("float", "gguf", "mxfp4", "nvfp4"),
+    "mlx": ("float", "mlx", "mxfp4", "nvfp4"),
+}
+_USUAL_WEIGHTS = {"llama.cpp": "q8_0 or q4_k_m", "mlx": "mlx-8bit or mlx-4bit"}
+_KV = {
+    "vllm": ("fp8",),
+    "sglang": ("fp8",),
+    "trtllm": ("fp8", "nvfp4"),
+    "llama.cpp": ("q8_0", "q5_1", "q5_0", "q4_1", "q4_0", "iq4_nl"),
+    "mlx": ("mlx-8bit", "mlx-4bit"),
+}
+
+
+class Device(Protocol):
+    """The part of a hardware description that decides what runs on it."""
+
+    @property
+    def name(self) -> str: ...
+    @property
+    def stack(self) -> str: ...
+    @property
+    def arch(self) -> str: ...
+    @property
+    def compute_capability(self) -> str: ...
+    @property
+    def unified(self) -> bool: ...
+    @property
+    def tflops_8(self) -> float | None: ...
+    @property
+    def tops_int8(self) -> float | None: ...
+    @property
+    def tflops_4(self) -> float | None: ...
+
+
+def default_engine(device: Device, weights: WeightFormat) -> str:
+    """vLLM on the discrete GPUs that it is at home on, and llama.cpp elsewhere, unless the format decides."""
+    if weights.family in ("mlx", "gguf"):
+        return "mlx" if weights.family == "mlx" else "llama.cpp"
+    at_home = device.stack in ("cuda", "gaudi") or (device.stack == "rocm" and not device.arch.startswith("rdna"))
+    needed = weights.family not in _FAMILIES["llama.cpp"] and device.stack in ("cuda", "rocm", "xpu")
+    return "vllm" if (needed or (at_home and not device.unified)) and not _too_old("vllm", device) else "llama.cpp"
+
+
+def choose_backend(engine: Engine, device: Device, backend: str | None) -> str:
+    """The backend to use. Refuses an engine that does not run on the device."""
+    able = [name for name, stacks in _BACKENDS.items() if device.stack in stacks and not _too_old(name, device)]
+    instead = f"use {' or '.join(able)}" if able else "no engine that inferplan knows does"
+    if device.stack not in _BACKENDS[engine.name]:
+        stack = _STACK_TITLES.get(device.stack, device.stack)
+        raise InferplanError(f"{engine.title} does not run on {stack} ({device.name}); {instead}", argument="engine")
+    if _too_old(engine.name, device):
+        raise InferplanError(
+            f"{engine.title} needs compute capability {_LEAST_COMPUTE_CAPABILITY[engine.name]} or more, and "
+            f"{device.name} has {device.compute_capability}; {instead}",
+            argument="engine",
+        )
+    backends = _BACKENDS[engine.name][device.stack]
+    return backends[0] if backend is None else checks.one_of("backend", backend, backends)
+
+
+def loads(engine: Engine, weights: WeightFormat) -> bool:
+    return weights.family in _FAMILIES[engine.name]
+
+
+def check_weights(engine: Engine, device: Device, weights: WeightFormat) -> list[str]:
+    """Warnings about this format here. Refuses one that the engine cannot load."""
+    if not loads(engine, weights):
+        usual = _USUAL_WEIGHTS.get(engine.name, "bf16, fp8 or int4")
+        raise InferplanError(f"{engine.title} cannot load {weights.name} weights; use {usual}", argument="weights")
+    if engine.local:
+        return []
+    doubts = {
+        "gguf": f"GGUF on {engine.title} is experimental and slower than predicted here; llama.cpp is its home.",
+        "bnb": "bitsandbytes kernels are slower than predicted here; AWQ or GPTQ serve better.",
+    }
+    if device.stack == "rocm":
+        doubts["int4"] = doubts["int8"] = f"{weights.name} on AMD runs through slower kernels, where it loads at all."
+    if device.stack != "cuda":
+        doubts["nvfp4"] = "NVFP4 is made for NVIDIA GPUs, and may not load here."
+        if not device.tflops_8:
+            doubts["fp8"] = f"{device.name} has no FP8 units, and FP8 weights may not load on it."
+    if device.arch.startswith("blackwell"):
+        doubts["int8"] = "INT8 kernels may be missing on Blackwell; FP8 is the same size and runs natively."
+    if device.arch == "turing":
+        doubts["mxfp4"] = "MXFP4 kernels need Ampere or later, and may not load here."
+    if engine.name == "trtllm":
+        for family, native in (("fp8", device.tflops_8), ("nvfp4", device.tflops_4)):
+            if not native:
+                doubts[family] = f"TensorRT-LLM lists no {weights.name} support on {device.name}; it may not load."
+    return [doubts[weights.family]] if weights.family in doubts else []
+
+
+def quantized_kv_formats(engine: Engine) -> tuple[str, ...]:
+    """The engine's cache formats below 16 bits, the most exact first."""
+    return _KV[engine.name]
+
+
+def check_kv(engine: Engine, device: Device, kv: KvFormat, flash_attention: bool) -> list[str]:
+    """Warnings about this cache format here. Refuses one that the engine does not have."""
+    if kv.bits == 16:
+        return []
+    if kv not in (KV_FORMATS[name] for name in _KV[engine.name]):
+        raise InferplanError(
+            f"{engine.title} has no {kv.name} KV cache; use 16 bits or {', '.join(_KV[engine.name])}", argument="kv"
+        )
+    if engine.name == "llama.cpp" and not flash_attention:
+        raise InferplanError("llama.cpp needs flash attention for a quantized KV cache", argument="kv")
+    if kv.name == "nvfp4" and not device.tflops_4:
+        return [f"An NVFP4 cache needs Blackwell, and may not run on {device.name}."]
+    if kv.name == "fp8" and device.arch in ("turing", "volta"):
+        return [f"An FP8 cache may have no attention kernel on {device.name}."]
+    return []
+
+
+def arithmetic(device: Device, weights: WeightFormat) -> Arithmetic:
+    """What a serving engine multiplies in. Weight-only formats save bytes, but unpack to 16 bits to multiply."""
+    if weights.family == "float":
+        return "16-bit"
+    if weights.family == "fp8" and device.tflops_8:
+        return "fp8"
+    if weights.family == "int8" and device.tops_int8:
+        return "int8"
+    if weights.family == "nvfp4" and device.tflops_4 and device.stack == "cuda":
+        return "fp4"
+    if weights.family == "mxfp4" and device.tflops_4 and device.arch != "blackwell-rtx":
+        # NVIDIA's MXFP4 kernels take FP8 activations.
+        return "fp8" if device.stack == "cuda" and device.tflops_8 else "fp4"
+    return "weight-only"
+
+
+def _too_old(engine: str, device: Device) -> bool:
+    if device.stack != "cuda":
+        return False
+    try:
+        return float(device.compute_capability) < _LEAST_COMPUTE_CAPABILITY[engine]
+    except ValueError:
+        return False

@@ -1,0 +1,105 @@
+"""What attention stores, reads and computes on one GPU. Geometry alone: nothing here is fitted."""
+
+import math
+from collections import defaultdict
+from typing import NamedTuple
+
+from inferplan.deployment import Deployment
+from inferplan.models.layers import Attention
+from inferplan.physics.contract import Pool
+
+_SPARSE_KERNEL_HEADS = 64  # sparse latent kernels pad a GPU's heads up to this many
+
+
+class Span(NamedTuple):
+    """The layers that attend to at most `cap` earlier tokens, and what each such token costs them."""
+
+    cap: int | None
+    read_bytes: float
+    decode_flops: float
+    prefill_flops: float
+
+    def pairs(self, cached: int, new: int) -> float:
+        """The (query, key) pairs of `new` tokens that follow `cached` ones."""
+        growing = new if self.cap is None else max(0, min(new, self.cap - cached))
+        return growing * (cached + (growing + 1) / 2) + (new - growing) * (self.cap or 0)
+
+
+def spans_of(deployment: Deployment) -> tuple[Span, ...]:
+    """One span for each distinct cap, summed over all layers."""
+    by_cap = defaultdict(list)
+    for attention, count in deployment.census.attention:
+        for span in _layer_spans(attention, deployment):
+            by_cap[span.cap].append([count * cost for cost in span[1:]])
+    return tuple(Span(cap, *map(sum, zip(*costs, strict=True))) for cap, costs in by_cap.items())
+
+
+def _layer_spans(attention: Attention, deployment: Deployment) -> list[Span]:
+    heads = attention.heads / deployment.tp
+    prefill_flops = 2 * heads * (attention.key_dim + attention.value_dim)
+    decode_flops = 4 * heads * attention.latent_dim or prefill_flops
+    if attention.top_k and attention.latent_dim and not deployment.stack.engine.local:
+        decode_flops = prefill_flops = 4 * max(heads, _SPARSE_KERNEL_HEADS) * attention.latent_dim
+    costs = (_entry_bytes(attention, deployment), decode_flops, prefill_flops)
+
+    # A chunked window is half full on average.
+    window = attention.window and (max(1, attention.window // 2) if attention.chunked else attention.window)
+    ratio = attention.compress_ratio or 1
+    spans = [Span(window or (None if attention.compress_ratio else attention.top_k), *costs)]
+    if attention.compress_ratio:
+        spans.append(Span(attention.top_k and attention.top_k * ratio, *(cost / ratio for cost in costs)))
+    if indexer := attention.indexer:
+        # Every GPU runs the whole indexer, in FP8, which counts as half the operations.
+        flops = indexer.heads * indexer.head_dim / ratio
+        spans.append(Span(None, indexer.cache_bytes / ratio, flops, flops))
+    return spans
+
+
+def _entry_bytes(attention: Attention, deployment: Deployment) -> float:
+    """One token's cache in one layer. A GPU holds at least one KV head, and a latent cache whole."""
+    share = 1 if attention.latent_dim else math.ceil(attention.kv_heads / deployment.tp) / attention.kv_heads
+    return attention.entry_elements * share * deployment.stack.kv.bits / 8
+
+
+def state_bytes(deployment: Deployment) -> float:
+    """The recurrent state of one sequence on one GPU, over all pipeline stages. llama.cpp keeps it in float32."""
+    if deployment.engine == "llama.cpp":
+        return 4 * deployment.model.state_elements
+    states = deployment.census.recurrent
+    return sum(n * (s.matrix_elements * s.matrix_bytes + s.conv_elements * 2) for s, n in states) / deployment.tp
+
+
+def pool_shape(deployment: Deployment, layer_share: float) -> Pool:
+    """An empty pool on a GPU that holds `layer_share` of the layers."""
+    full = windowed = 0.0
+    window = 0
+    for attention, count in deployment.census.attention:
+        if not attention.owns_cache:
+            continue
+        entry = count * _entry_bytes(attention, deployment)
+        if attention.window:
+            windowed += entry
+            window = max(window, attention.window)
+        if attention.compress_ratio or not attention.window:
+            full += entry / (attention.compress_ratio or 1)
+        if attention.indexer:
+            full += count * attention.indexer.cache_bytes / (attention.compress_ratio or 1)
+    if window and deployment.engine == "llama.cpp":
+        window += deployment.micro_batch or deployment.stack.engine.micro_batch or 0
+    return Pool(
+        size_bytes=0,
+        block_tokens=_block_tokens(deployment, full),
+        full_bytes_per_token=math.ceil(full * layer_share),
+        window_bytes_per_token=math.ceil(windowed * layer_share),
+        window_tokens=window,
+        state_bytes=math.ceil(state_bytes(deployment) * layer_share),
+    )
+
+
+def _block_tokens(deployment: Deployment, bytes_per_token: float) -> int:
+    """vLLM raises a hybrid model's block until one layer's page is as large as one layer's state."""
+    block, census = deployment.stack.engine.block_tokens, deployment.census
+    if deployment.engine != "vllm" or not census.recurrent or not bytes_per_token:
+        return block
+    layer_state = state_bytes(deployment) / census.recurrent_layers
+    return block * max(1, math.ceil(layer_state / (bytes_per_token / census.attention_layers) / block))

@@ -1,0 +1,38 @@
+"""A batch of equal sequences that prefill together and then decode together, with no queue."""
+
+from inferplan.physics.contract import Chunk
+from inferplan.physics.cost import Cost
+
+_MOST_STEPS_PRICED = 97  # a longer prefill is sampled; a prime, so as not to fall in step with the prompts
+
+
+def prefill_steps(budget: int, batch: int, input_tokens: int, cached_tokens: int) -> list[tuple[float, list[Chunk]]]:
+    """The chunks of each step, and how many steps it stands for."""
+    full_steps, rest = divmod(batch * input_tokens, budget)
+    priced = min(full_steps, _MOST_STEPS_PRICED)
+    starts = (int((index + 0.5) * full_steps / priced) * budget for index in range(priced))
+    steps = [(full_steps / priced, _chunks(first, budget, input_tokens, cached_tokens)) for first in starts]
+    if rest:
+        steps.append((1.0, _chunks(full_steps * budget, rest, input_tokens, cached_tokens)))
+    return steps
+
+
+def _chunks(first: int, tokens: int, input_tokens: int, cached_tokens: int) -> list[Chunk]:
+    """`tokens` tokens from the prompts laid end to end, starting at `first`."""
+    chunks, done = [], first % input_tokens
+    while tokens:
+        new = min(tokens, input_tokens - done)
+        chunks.append((cached_tokens + done, new))
+        tokens, done = tokens - new, 0
+    return chunks
+
+
+def decode_ps(cost: Cost, batch: int, prompt_tokens: int, steps: int) -> int:
+    """The time of `steps` decode steps that follow prompts of this length."""
+    total, context = 0, batch * (prompt_tokens + 1)
+    while steps:
+        first, slope, valid = cost.decode_line(batch, context)
+        taken = min(steps, valid)
+        total += first * taken + slope * taken * (taken - 1) // 2
+        steps, context = steps - taken, context + batch * taken
+    return total

@@ -1,0 +1,165 @@
+"""Where the memory of the fullest GPU goes."""
+
+import math
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from inferplan.deployment import Deployment
+from inferplan.hardware import Hardware
+from inferplan.physics.offload import placement_of
+from inferplan.profiles import Constants, constants_with
+from inferplan.records import Record
+from inferplan.units import GIB
+
+_MAC_SMALL_GIB = 32  # up to this size macOS lets the GPU have two thirds of the RAM, and above it three quarters
+_UNIFIED_SHARE = 0.93  # what Linux leaves free on a DGX Spark or a Strix Halo
+_CPU_SHARE = 0.9  # the rest is left to the system
+_LOCAL_RUNTIME_GIB = 0.5  # the driver's context and its libraries' work space
+_LOGIT_BYTES = 4
+
+
+@dataclass(frozen=True)
+class Memory(Record):
+    """GiB on the fullest GPU. When the model fits, the first four add up to `usable_gib`."""
+
+    weights_gib: float
+    kv_pool_gib: float
+    activations_gib: float
+    overhead_gib: float
+    usable_gib: float
+    total_gib: float
+    host_gib: float = 0.0  # weights kept in RAM beside a discrete GPU
+
+    @property
+    def spare_gib(self) -> float:
+        """What is left before the KV pool: negative if the weights and the runtime do not fit."""
+        return self.usable_gib - self.weights_gib - self.activations_gib - self.overhead_gib
+
+
+class Settings(NamedTuple):
+    """The engine's limits that memory depends on, for one pipeline stage of one attention rank."""
+
+    max_model_len: int
+    max_num_seqs: int
+    max_batched_tokens: int
+
+
+def layer_share(deployment: Deployment) -> float:
+    """The share of the layers, and so of the KV cache, on the fullest GPU."""
+    layers = len(deployment.model.layers)
+    return math.ceil(round(layers * placement_of(deployment).layers) / deployment.pp) / layers
+
+
+def memory_of(deployment: Deployment, settings: Settings) -> Memory:
+    constants = constants_with(deployment.profile)
+    extra_gib = deployment.profile.extra_overhead_gib if deployment.profile else 0.0
+    if deployment.stack.engine.local:
+        return _local_memory(deployment, settings, extra_gib)
+    weights = _serving_weights_gib(deployment, constants)
+    activations = _serving_activations_gib(deployment, settings, constants)
+    overhead = max(0.0, _serving_overhead_gib(deployment, constants) + extra_gib)
+    total = deployment.hardware.memory_gib
+    visible = total - constants.product(("memory.driver_gib", f"memory.driver_gib.{deployment.hardware.stack}"))
+    if deployment.hardware.unified or deployment.hardware.stack == "cpu":
+        visible = total * gpu_share(deployment.hardware)
+    usable = max(0.0, _usable_gib(deployment, visible, weights, activations, overhead, constants))
+    return Memory(weights, max(0.0, usable - weights - activations - overhead), activations, overhead, usable, total)
+
+
+def _usable_gib(
+    deployment: Deployment, visible: float, weights: float, activations: float, overhead: float, constants: Constants
+) -> float:
+    """Each engine means something else by its memory fraction."""
+    engine = deployment.stack.engine
+    fraction = deployment.memory_fraction or engine.memory_fraction
+    taken = weights + activations + overhead
+    if engine.memory_rule == "weights-and-kv":
+        static = fraction * (visible - _buffers_gib(deployment, constants))
+        return min(visible, static + activations + overhead)
+    if engine.memory_rule == "share-of-free":
+        return min(visible, taken + fraction * (visible - taken))
+    if measures_margin(deployment):
+        margin = max(3.0 if deployment.hardware.stack == "rocm" else 1.0, 0.75 * activations)
+        return min((deployment.memory_fraction or 1.0) * visible, visible - _LOCAL_RUNTIME_GIB - margin)
+    return fraction * visible
+
+
+def measures_margin(deployment: Deployment) -> bool:
+    """Whether the engine by default takes all of the memory but a margin, rather than a fixed share."""
+    return deployment.stack.engine.memory_rule == "measured-margin" and deployment.hardware.stack in ("cuda", "rocm")
+
+
+def _serving_weights_gib(deployment: Deployment, constants: Constants) -> float:
+    """Norms and routers are whole on every GPU, and only the experts are shared among attention ranks."""
+    stored, tp = deployment.stored, deployment.tp
+    padding = constants["memory.mxfp4_padding"] if stored.experts.format.family == "mxfp4" else 1.0
+    dense = (stored.attention.bytes + stored.recurrent.bytes + stored.mlp.bytes) / tp + stored.other.bytes
+    layers = dense + padding * stored.experts.bytes / (tp * deployment.attention_dp)
+    first = stored.embedding.bytes + stored.towers.bytes
+    ends = max(first, stored.head.bytes) if deployment.pp > 1 else first + (0 if stored.tied else stored.head.bytes)
+    tables = constants.product(("memory.tables_gib", f"memory.tables_gib.{deployment.hardware.stack}"))
+    return (layers * layer_share(deployment) + ends / tp) / GIB + tables
+
+
+def _serving_activations_gib(deployment: Deployment, settings: Settings, constants: Constants) -> float:
+    """The peak is either the sampler's, with every sequence's logits, or the MLP's, with a full token budget."""
+    model, engine = deployment.model, deployment.stack.engine
+    logit_bytes = constants.product(("memory.logit_bytes", *(f"memory.logit_bytes.{t}" for t in engine.traits)))
+    sampler = settings.max_num_seqs * model.vocabulary * (logit_bytes if engine.name == "vllm" else _LOGIT_BYTES)
+    values_per_token = 3 * deployment.census.active_mlp_width / deployment.tp + 6 * model.hidden_size
+    return max(sampler, 2 * settings.max_batched_tokens * values_per_token) / GIB
+
+
+def _buffers_gib(deployment: Deployment, constants: Constants) -> float:
+    """What the runtime and the collectives allocate outside PyTorch."""
+    kinds = (*deployment.stack.engine.traits, deployment.hardware.stack)
+    shared = deployment.tp * deployment.attention_dp > 1
+    bases = ("memory.runtime_gib", "memory.collective_gib") if shared else ("memory.runtime_gib",)
+    return sum(constants.product((base, *(f"{base}.{kind}" for kind in kinds))) for base in bases)
+
+
+def _serving_overhead_gib(deployment: Deployment, constants: Constants) -> float:
+    engine = deployment.stack.engine
+    counts_graphs = engine.name != "vllm" or "counts-graphs" in engine.traits
+    return _buffers_gib(deployment, constants) + (constants["memory.graphs_gib"] if counts_graphs else 0.0)
+
+
+def gpu_share(hardware: Hardware) -> float:
+    """The share of a device's memory that an engine may use by default."""
+    if hardware.gpu_share:
+        return hardware.gpu_share
+    if hardware.stack == "metal":
+        return 2 / 3 if hardware.memory_gib <= _MAC_SMALL_GIB else 3 / 4
+    return _CPU_SHARE if hardware.stack == "cpu" else _UNIFIED_SHARE if hardware.unified else 1.0
+
+
+def _local_memory(deployment: Deployment, settings: Settings, extra_gib: float) -> Memory:
+    """llama.cpp leaves the lookup tables in RAM, which on a unified machine or a CPU is the same memory."""
+    hardware, stored, placement = deployment.hardware, deployment.stored, placement_of(deployment)
+    discrete = not hardware.unified and hardware.stack != "cpu"
+    dense = sum(part.bytes for part in deployment.dense_parts)
+    on_gpus = dense * placement.layers + stored.experts.bytes * placement.experts + stored.head.bytes * placement.head
+    whole = stored.total_bytes - (0 if deployment.engine == "mlx" else stored.towers.bytes)
+    if deployment.engine == "mlx" or not (discrete or placement.offloads):
+        on_gpus = whole
+    in_ram = max(0.0, whole - on_gpus + (stored.head.bytes * placement.head if stored.tied and on_gpus < whole else 0))
+
+    weights = on_gpus / deployment.pp / GIB
+    activations = _local_buffer_bytes(deployment, settings) / GIB
+    overhead = max(0.0, (_LOCAL_RUNTIME_GIB if discrete else 0.0) + extra_gib)
+    usable = hardware.memory_gib * (deployment.memory_fraction or gpu_share(hardware))
+    pool = max(0.0, usable - weights - activations - overhead)
+    return Memory(weights, pool, activations, overhead, usable, hardware.memory_gib, in_ram / GIB)
+
+
+def _local_buffer_bytes(deployment: Deployment, settings: Settings) -> float:
+    """The largest tensor of a micro-batch, and room for one layer's weights on their way from RAM."""
+    model, census, stored = deployment.model, deployment.census, deployment.stored
+    tokens = min(deployment.micro_batch or deployment.stack.engine.micro_batch or 1, settings.max_batched_tokens)
+    # llama.cpp reserves logits for every token of a micro-batch; MLX computes only the last one's.
+    widest = 3 * census.active_mlp_width + 6 * model.hidden_size
+    widest = max(widest, model.vocabulary if deployment.engine == "llama.cpp" else 0)
+    if not deployment.flash_attention:
+        widest = max([widest, *(attention.heads * settings.max_model_len for attention, _ in census.attention)])
+    layer_bytes = (stored.mlp.bytes + stored.experts.bytes) / len(model.layers)
+    return 4 * tokens * widest + (layer_bytes if placement_of(deployment).offloads else 0)

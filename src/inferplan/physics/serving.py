@@ -1,0 +1,284 @@
+"""The time of one step on vLLM, SGLang and TensorRT-LLM."""
+
+import math
+from dataclasses import dataclass
+
+from inferplan.deployment import Deployment
+from inferplan.engines import support
+from inferplan.formats import WeightFormat
+from inferplan.hardware import Hardware
+from inferplan.physics.attention import state_bytes
+from inferplan.physics.offload import device_bandwidth_gb_s
+from inferplan.physics.step import TERA, US, Batch, Formula, Recipe, Terms, experts_touched, roofline, smaller
+from inferplan.units import GB
+
+_SMALL_MESSAGE_BYTES = 2**21  # below this an all-reduce is far from the link's peak
+_FABRIC_PEERS = 7  # Infinity Fabric and Gaudi's Ethernet are meshes: a GPU has one link to each of its peers
+
+
+@dataclass(frozen=True, slots=True)
+class Sizes:
+    """One GPU's share of the model, over all pipeline stages, and its datasheet rates."""
+
+    bytes_per_s: float
+    flops_per_s: float  # at 16 bits
+    mixer_bytes: float  # the projections of attention and recurrent layers
+    mixer_s_per_token: float  # at the peak rate of their format
+    mlp_bytes: float
+    mlp_s_per_token: float
+    head_bytes: float
+    head_s_per_token: float
+    experts: float
+    experts_per_token: float
+    expert_bytes: float  # of one expert in each layer that has them
+    expert_s_per_token: float
+    expert_spread: float  # 2 ep ln ep: how far the busiest of the ep groups is from the mean
+    state_bytes: float
+    state_flops: float  # per prompt token
+    residual_elements: float  # per token, over all layers
+    routed_elements: float
+    layers: float
+    expert_layers: float
+    latent_layers: float
+    recurrent_layers: float
+    sparse_layers: float
+    kv_heads: float
+    exchanges: float  # collectives in a step, weighted by how their latency grows with the GPUs
+    link_s_per_token: float  # at the link's peak
+    small_message_tokens: float
+
+
+@dataclass(frozen=True, slots=True)
+class Rates:
+    """The fitted constants of one deployment. calibration/priors.toml says what each means."""
+
+    bandwidth: float
+    mixer_matmul: float
+    mlp_matmul: float
+    head_matmul: float
+    sharpness: float
+    expert_bandwidth: float
+    expert_matmul: float
+    expert_skew: float
+    expert_padding: float
+    expert_imbalance: float
+    kv_bandwidth: float
+    kv_starvation: float
+    state_bandwidth: float
+    decode_attention: float
+    prefill_attention: float
+    recurrent_prefill: float
+    residual_bytes: float
+    routed_bytes: float
+    link_us: float
+    link_share: float
+    link_small: float
+    step_us: float
+    layer_us: float
+    expert_layer_us: float
+    latent_layer_us: float
+    recurrent_layer_us: float
+    sparse_layer_us: float
+    sequence_us: float
+    mixed_layer_us: float
+    launch_us: float
+    launch_expert_us: float
+    launch_recurrent_us: float
+
+
+def terms(sizes: Sizes, rates: Rates, batch: Batch) -> Terms:
+    tokens = batch.decoding + batch.prompt_tokens
+    sequences = batch.decoding + batch.prompts
+    prefills = batch.prompt_tokens > 0
+    fixed_us = rates.step_us + _layers_us(sizes, rates) + sequences * rates.sequence_us
+    launch_us = (
+        sizes.layers * rates.launch_us
+        + sizes.expert_layers * rates.launch_expert_us
+        + sizes.recurrent_layers * rates.launch_recurrent_us
+    )
+    starved = 1 + rates.kv_starvation / (sizes.kv_heads * (batch.decoding + 1))
+    return Terms(
+        _weights_s(sizes, rates, tokens, sequences),
+        _experts_s(sizes, rates, batch.expert_tokens),
+        _activations_s(sizes, rates, batch),
+        _communication_s(sizes, rates, tokens),
+        0.0,
+        (fixed_us + prefills * sizes.layers * rates.mixed_layer_us) * US,
+        starved / (sizes.bytes_per_s * rates.kv_bandwidth),
+        1 / (sizes.flops_per_s * rates.decode_attention),
+        1 / (sizes.flops_per_s * rates.prefill_attention),
+        prefills * launch_us * US,
+    )
+
+
+def _weights_s(sizes: Sizes, rates: Rates, tokens: float, sequences: float) -> float:
+    """Every token passes the dense matrices, but only a sequence's last token passes the output head."""
+    bytes_per_s = sizes.bytes_per_s * rates.bandwidth
+    s_per_token = sizes.mixer_s_per_token / rates.mixer_matmul + sizes.mlp_s_per_token / rates.mlp_matmul
+    dense_s = roofline((sizes.mixer_bytes + sizes.mlp_bytes) / bytes_per_s, tokens * s_per_token, rates.sharpness)
+    head_multiply_s = sequences * sizes.head_s_per_token / rates.head_matmul
+    return dense_s + roofline(sizes.head_bytes / bytes_per_s, head_multiply_s, rates.sharpness)
+
+
+def _experts_s(sizes: Sizes, rates: Rates, tokens: float) -> float:
+    """Only the experts that some token picks are read, and each pads its few tokens up to a tile."""
+    touched = experts_touched(sizes.experts, sizes.experts_per_token, tokens, rates.expert_skew)
+    read_s = touched * sizes.expert_bytes / (sizes.bytes_per_s * rates.expert_bandwidth)
+    rows = tokens * sizes.experts_per_token + touched * rates.expert_padding
+    busiest: float = 1 + rates.expert_imbalance * (sizes.expert_spread / touched) ** 0.5
+    return busiest * roofline(read_s, rows * sizes.expert_s_per_token / rates.expert_matmul, rates.sharpness)
+
+
+def _activations_s(sizes: Sizes, rates: Rates, batch: Batch) -> float:
+    """Norms, residuals and expert shuffles are not divided by tp. A recurrent state is read and written back."""
+    per_token = sizes.residual_elements * rates.residual_bytes + sizes.routed_elements * rates.routed_bytes
+    moved = (batch.decoding + batch.prompt_tokens) * per_token
+    moved += (batch.decoding + batch.prompts) * 2 * sizes.state_bytes / rates.state_bandwidth
+    scan_s = batch.prompt_tokens * sizes.state_flops / (sizes.flops_per_s * rates.recurrent_prefill)
+    return moved / sizes.bytes_per_s + scan_s
+
+
+def _communication_s(sizes: Sizes, rates: Rates, tokens: float) -> float:
+    charged = tokens + rates.link_small * smaller(tokens, sizes.small_message_tokens)
+    return sizes.exchanges * rates.link_us * US + charged * sizes.link_s_per_token / rates.link_share
+
+
+def _layers_us(sizes: Sizes, rates: Rates) -> float:
+    return (
+        sizes.layers * rates.layer_us
+        + sizes.expert_layers * rates.expert_layer_us
+        + sizes.latent_layers * rates.latent_layer_us
+        + sizes.recurrent_layers * rates.recurrent_layer_us
+        + sizes.sparse_layers * rates.sparse_layer_us
+    )
+
+
+def formula(deployment: Deployment) -> Formula:
+    return Formula(terms, Rates, _sizes(deployment), _recipe(deployment))
+
+
+def peak_flops_per_s(hardware: Hardware, weights: WeightFormat) -> float:
+    native = {"fp8": hardware.tflops_8, "int8": hardware.tops_int8, "fp4": hardware.tflops_4}
+    return (native.get(support.arithmetic(hardware, weights)) or hardware.tflops_16) * TERA
+
+
+def _sizes(deployment: Deployment) -> Sizes:
+    hardware, census, stored, tp = deployment.hardware, deployment.census, deployment.stored, deployment.tp
+    hidden = deployment.model.hidden_size
+    seconds = {
+        name: 2 * part.parameters / peak_flops_per_s(hardware, part.format) for name, part in stored.parts.items()
+    }
+    expert_shares = census.experts * tp * deployment.attention_dp
+    return Sizes(
+        bytes_per_s=device_bandwidth_gb_s(deployment) * GB,
+        flops_per_s=hardware.tflops_16 * TERA,
+        mixer_bytes=(stored.attention.bytes + stored.recurrent.bytes) / tp + stored.other.bytes,
+        mixer_s_per_token=(seconds["attention"] + seconds["recurrent"]) / tp + seconds["other"],
+        mlp_bytes=stored.mlp.bytes / tp,
+        mlp_s_per_token=seconds["mlp"] / tp,
+        head_bytes=stored.head.bytes / tp,
+        head_s_per_token=seconds["head"] / tp,
+        experts=census.experts,
+        experts_per_token=census.experts_per_token,
+        expert_bytes=stored.experts.bytes / expert_shares,
+        expert_s_per_token=seconds["experts"] / expert_shares,
+        expert_spread=2 * deployment.ep * math.log(deployment.ep),
+        state_bytes=state_bytes(deployment),
+        state_flops=8 * deployment.model.state_elements / tp,
+        residual_elements=hidden * census.blocks / 2,
+        routed_elements=hidden * census.experts_per_token * census.expert_layers,
+        layers=census.blocks / 2,
+        expert_layers=census.expert_layers,
+        latent_layers=census.latent_layers,
+        recurrent_layers=census.recurrent_layers,
+        sparse_layers=census.sparse_layers,
+        kv_heads=min((math.ceil(attention.kv_heads / tp) for attention, _ in census.attention), default=1),
+        exchanges=_exchanges(deployment),
+        link_s_per_token=_link_s_per_token(deployment),
+        small_message_tokens=_SMALL_MESSAGE_BYTES / (2 * hidden),
+    )
+
+
+def _exchanges(deployment: Deployment) -> float:
+    """Latency grows slowly with the GPUs on a switch or a mesh, and in proportion to them on PCIe."""
+    census, growth = deployment.census, 1.0 if deployment.hardware.link == "pcie" else 0.25
+    count: float = deployment.pp - 1
+    if deployment.tp > 1:
+        count += census.blocks * (deployment.tp / 2) ** growth
+    if deployment.attention_dp > 1:
+        count += 2 * census.expert_layers * (deployment.attention_dp / 2) ** growth
+    return count
+
+
+def _link_s_per_token(deployment: Deployment) -> float:
+    """A ring all-reduce sends 2 (tp - 1) / tp of the message. Attention ranks send tokens to experts and back."""
+    hardware, census, tp, ranks = deployment.hardware, deployment.census, deployment.tp, deployment.attention_dp
+    messages = census.blocks * 2 * (tp - 1) / tp + deployment.pp - 1
+    messages += census.expert_layers * 2 * min(census.experts_per_token, ranks) * (ranks - 1) / ranks
+    bytes_per_s = hardware.link_gb_s * GB
+    if hardware.link in ("infinity-fabric", "roce"):
+        bytes_per_s *= min(1, max(1, tp * ranks - 1) / _FABRIC_PEERS)
+    return messages * 2 * deployment.model.hidden_size / bytes_per_s
+
+
+def family(hardware: Hardware) -> str:
+    """The architecture whose constants apply."""
+    return hardware.arch.removesuffix("-ultra")
+
+
+def _recipe(deployment: Deployment) -> Recipe:
+    hardware, stored, engine = deployment.hardware, deployment.stored, deployment.stack.engine
+    chip, stack, link = family(hardware), hardware.stack, hardware.link
+    software = (engine.name, *engine.traits)
+
+    def named(base: str, *kinds: str) -> tuple[str, ...]:
+        return (base, *(f"{base}.{kind}" for kind in kinds))
+
+    def matmul(weights: WeightFormat) -> tuple[str, ...]:
+        arithmetic = support.arithmetic(hardware, weights)
+        return (*named("matmul", chip, arithmetic, f"{arithmetic}.{chip}", engine.name), "profile.matmul")
+
+    def per_layer(base: str) -> tuple[str, ...]:
+        return (*named(base, stack, *software), *named("kernel", chip, *software)[1:], "profile.layer_time")
+
+    def launch(base: str) -> tuple[str, ...]:
+        return (base, *named("launch", stack, *software)[1:], "profile.launch_time")
+
+    bandwidth = (*named("bandwidth", chip), "profile.bandwidth")
+    expert_arithmetic = support.arithmetic(hardware, stored.experts.format)
+    expert_kinds = (expert_arithmetic, stored.experts.format.family, chip, *software)
+    kv = "fp8" if deployment.stack.kv.bits < 16 else "16-bit"
+    return {
+        "bandwidth": bandwidth,
+        "mixer_matmul": matmul(stored.attention.format),
+        "mlp_matmul": matmul(stored.mlp.format),
+        "head_matmul": matmul(stored.head.format),
+        "sharpness": ("sharpness",),
+        "expert_bandwidth": (*bandwidth, *named("expert_bandwidth", *expert_kinds), "profile.experts"),
+        "expert_matmul": (*matmul(stored.experts.format), *named("expert_matmul", *expert_kinds), "profile.experts"),
+        "expert_skew": ("expert_skew",),
+        "expert_padding": named("expert_padding", expert_arithmetic),
+        "expert_imbalance": ("expert_imbalance",),
+        "kv_bandwidth": (*named("kv_bandwidth", chip, kv, *software), "profile.kv_bandwidth"),
+        "kv_starvation": named("kv_starvation", stack),
+        "state_bandwidth": ("state_bandwidth", "profile.kv_bandwidth"),
+        "decode_attention": (*named("decode_attention", chip), "profile.kv_bandwidth"),
+        "prefill_attention": (*named("prefill_attention", chip, kv, *software), "profile.attention"),
+        "recurrent_prefill": ("recurrent_prefill", "profile.attention"),
+        "residual_bytes": named("residual_bytes", stack, *software),
+        "routed_bytes": named("routed_bytes", stack, *software),
+        "link_us": named("link_us", link, *software),
+        "link_share": (*named("link_share", link, chip, *software), "profile.link"),
+        "link_small": named("link_small", link),
+        "step_us": (*named("step_us", *software), "profile.layer_time"),
+        "layer_us": per_layer("layer_us"),
+        "expert_layer_us": per_layer("expert_layer_us"),
+        "latent_layer_us": per_layer("latent_layer_us"),
+        "recurrent_layer_us": per_layer("recurrent_layer_us"),
+        "sparse_layer_us": per_layer("sparse_layer_us"),
+        "sequence_us": (*named("sequence_us", stack, *software), "profile.sequence_time"),
+        "mixed_layer_us": (*named("mixed_layer_us", *software), "profile.launch_time"),
+        "launch_us": launch("launch_us"),
+        "launch_expert_us": launch("launch_expert_us"),
+        "launch_recurrent_us": launch("launch_recurrent_us"),
+    }

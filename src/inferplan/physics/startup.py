@@ -1,0 +1,199 @@
+"""Start an engine on paper: fill in the settings that depend on memory and on the workload, and size the pool."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+from inferplan import units
+from inferplan.deployment import Deployment
+from inferplan.errors import DoesNotFit
+from inferplan.physics.attention import pool_shape
+from inferplan.physics.contract import Limits, Pool
+from inferplan.physics.cost import Cost
+from inferplan.physics.memory import Memory, Settings, layer_share, memory_of
+from inferplan.physics.offload import host_bandwidth_gb_s, placement_of
+from inferplan.units import GIB
+
+_UNBOUNDED_BYTES = 2**50
+
+
+@dataclass(frozen=True)
+class Started:
+    """One replica as its engine would set it up."""
+
+    deployment: Deployment  # with the memory size chosen, where the chip comes in several
+    settings: Settings  # as the engine's flags take them
+    memory: Memory
+    limits: Limits  # of the whole replica, over its pipeline stages and attention ranks
+    notes: tuple[str, ...]
+    warnings: tuple[str, ...]
+
+    @cached_property
+    def cost(self) -> Cost:
+        return Cost(self.deployment, self.settings.max_batched_tokens)
+
+    @property
+    def kv_load_bytes_per_token(self) -> int:
+        return self.limits.pool.full_bytes_per_token + self.limits.pool.window_bytes_per_token
+
+    @property
+    def kv_stored_bytes_per_token(self) -> int:
+        return self.kv_load_bytes_per_token * self.deployment.tp * self.deployment.pp
+
+    def max_sequences(self, tokens: int) -> int:
+        """How many sequences of this length the pool holds."""
+        pool, ranks = self.limits.pool, self.deployment.attention_dp
+        held = ranks * (pool.size_bytes // ranks // max(1, pool.sequence_bytes(tokens)))
+        return min(held, units.MAX_TOKENS)
+
+    @property
+    def shortfall_gib(self) -> float:
+        """What the fullest GPU lacks for the engine to start, which takes room for one sequence of full length."""
+        return self.shortfall_for(1, self.settings.max_model_len)
+
+    @property
+    def problem(self) -> str | None:
+        """Why the engine would not start, with the sizes; None if it would."""
+        return self.problem_for(1, self.settings.max_model_len)
+
+    def kv_gib(self, sequences: int, tokens: int) -> float:
+        """What these sequences take on the fullest GPU."""
+        return -(-sequences // self.deployment.attention_dp) * self.limits.pool.sequence_bytes(tokens) / GIB
+
+    def shortfall_for(self, sequences: int, tokens: int) -> float:
+        memory, needed = self.memory, self.kv_gib(sequences, tokens)
+        if self.deployment.kv_tokens is not None:
+            return max(0.0, needed - memory.kv_pool_gib, memory.weights_gib + memory.kv_pool_gib - memory.total_gib)
+        return max(0.0, needed - memory.spare_gib)
+
+    def problem_for(self, sequences: int, tokens: int) -> str | None:
+        memory, needed, shortfall = self.memory, self.kv_gib(sequences, tokens), self.shortfall_for(sequences, tokens)
+        if shortfall == 0:
+            return _host_problem(self.deployment, memory)
+        short = f"{_gib(shortfall)} short{' on each GPU' if self.deployment.gpus_per_replica > 1 else ''}"
+        if memory.spare_gib <= 0 and self.deployment.kv_tokens is None:
+            return (
+                f"{short}: the weights take {_gib(memory.weights_gib)}, the runtime "
+                f"{_gib(memory.activations_gib + memory.overhead_gib)} and the KV cache {_gib(needed)}, "
+                f"of {_gib(memory.usable_gib)} usable"
+            )
+        if needed > memory.kv_pool_gib:
+            return (
+                f"{short}: the KV cache for {units.plural(sequences, 'sequence')} of {tokens:,} tokens takes "
+                f"{_gib(needed)}, and the pool beside {_gib(memory.weights_gib)} of weights has "
+                f"{_gib(memory.kv_pool_gib)}"
+            )
+        return (
+            f"{short}: kv_tokens asks for a pool of {_gib(memory.kv_pool_gib)} beside {_gib(memory.weights_gib)} "
+            f"of weights, on a device of {_gib(memory.total_gib)}"
+        )
+
+
+def start(deployment: Deployment, *, longest_input: int, longest_tokens: int) -> Started:
+    """A running replica, for requests of up to these lengths. Raises DoesNotFit if the engine would not start."""
+    started = set_up(deployment, longest_input=longest_input, longest_tokens=longest_tokens)
+    if started.problem:
+        raise DoesNotFit(f"{deployment.model.name} does not fit on {deployment.hardware.label}; {started.problem}")
+    return started
+
+
+def set_up(deployment: Deployment, *, longest_input: int, longest_tokens: int, sequences: int = 1) -> Started:
+    """Like `start`, but one that does not fit comes back with its `problem`.
+
+    A chip that is sold in several sizes gets the smallest that holds `sequences` of the longest.
+    """
+    sizes = deployment.hardware.memory_options_gb
+    if not sizes:
+        return _set_up(deployment, longest_input, longest_tokens)
+    for size in sizes:
+        started = _set_up(deployment.replace(memory_gb=size), longest_input, longest_tokens)
+        fits = not (started.problem or started.problem_for(sequences, longest_tokens))
+        if fits:
+            break
+    which = "the smallest that fits" if fits else "the largest"
+    note = f"{deployment.hardware.title} comes with {', '.join(f'{gb:g}' for gb in sizes)} GB; {size:g} GB is {which}."
+    return replace(started, notes=(note, *started.notes))
+
+
+def _set_up(deployment: Deployment, longest_input: int, longest_tokens: int) -> Started:
+    engine = deployment.stack.engine
+    settings = _settings(deployment, longest_input, longest_tokens)
+    memory = memory_of(deployment, settings)
+    memory, pool = _size_pool(deployment, memory, pool_shape(deployment, layer_share(deployment)))
+    lanes = 1 if engine.local else deployment.pp * deployment.attention_dp
+    # An engine that does not chunk by default is taken to have been told to, if its budget is below a prompt.
+    told_to_chunk = settings.max_batched_tokens < min(longest_input, settings.max_model_len)
+    limits = Limits(
+        pool=pool,
+        max_num_seqs=settings.max_num_seqs * deployment.attention_dp,
+        max_batched_tokens=settings.max_batched_tokens * lanes,
+        max_model_len=settings.max_model_len,
+        policy=engine.policy,
+        chunked_prefill=engine.chunked_prefill or told_to_chunk,
+        admit_whole_prompt=engine.admit_whole_prompt,
+        overlap=engine.overlap,
+        static_batching=deployment.batching == "static",
+    )
+    notes = []
+    if told_to_chunk and not engine.chunked_prefill:
+        notes.append("Chunked prefill is taken to be on, since the token budget is below the longest prompt.")
+    if placement_of(deployment).offloads and not deployment.hardware.unified:
+        source = "" if deployment.host_bandwidth_gb_s else " (set host_bandwidth_gb_s to yours)"
+        notes.append(
+            f"{_gib(memory.host_gib)} of weights stay in RAM, at {host_bandwidth_gb_s(deployment):g} GB/s{source}."
+        )
+    return Started(deployment, settings, memory, limits, tuple(notes), _warnings(deployment, settings))
+
+
+def _settings(deployment: Deployment, longest_input: int, longest_tokens: int) -> Settings:
+    engine, hardware = deployment.stack.engine, deployment.hardware
+    needed = longest_tokens if engine.local else min(longest_tokens, deployment.model.max_context)
+    max_model_len = deployment.max_model_len or needed
+    defaults = engine.batch_defaults(hardware.memory_gib, "unified" if hardware.unified else hardware.arch)
+    sequences = deployment.max_num_seqs or defaults.sequences
+    budget = deployment.max_batched_tokens
+    if budget is None:
+        budget = defaults.batched_tokens
+        if not engine.chunked_prefill:
+            budget = max(budget, min(longest_input, max_model_len))
+        if engine.name == "vllm":
+            budget = min(budget, sequences * max_model_len)
+        budget = max(budget, sequences, deployment.micro_batch or 1)
+    return Settings(max_model_len, min(sequences, budget), budget)
+
+
+def _size_pool(deployment: Deployment, memory: Memory, shape: Pool) -> tuple[Memory, Pool]:
+    bytes_per_token = shape.full_bytes_per_token + shape.window_bytes_per_token
+    if deployment.kv_tokens is not None and bytes_per_token:
+        size_bytes = deployment.kv_tokens * bytes_per_token
+        pool_gib = size_bytes / deployment.attention_dp / GIB
+        usable_gib = min(memory.total_gib, memory.usable_gib - memory.spare_gib + pool_gib)
+        return replace(memory, kv_pool_gib=pool_gib, usable_gib=usable_gib), replace(shape, size_bytes=size_bytes)
+    if not bytes_per_token and not shape.state_bytes:
+        # With no layer on the GPU, the whole cache is in RAM.
+        return memory, replace(shape, size_bytes=_UNBOUNDED_BYTES, full_bytes_per_token=1)
+    return memory, replace(shape, size_bytes=int(memory.kv_pool_gib * GIB) * deployment.attention_dp)
+
+
+def _host_problem(deployment: Deployment, memory: Memory) -> str | None:
+    hardware = deployment.hardware
+    if hardware.unified:
+        ram_gib = memory.total_gib - memory.weights_gib - memory.activations_gib
+    else:
+        ram_gib = hardware.host_ram_gib or float("inf")
+    if placement_of(deployment).offloads and memory.host_gib > ram_gib:
+        return f"the weights kept in RAM take {_gib(memory.host_gib)}, and the machine has {_gib(ram_gib)} for them"
+    return None
+
+
+def _warnings(deployment: Deployment, settings: Settings) -> tuple[str, ...]:
+    model = deployment.model
+    if settings.max_model_len <= model.max_context:
+        return ()
+    return (
+        f"{settings.max_model_len:,} tokens is past the {model.max_context:,} that {model.name} was trained for; "
+        "it needs RoPE scaling, and answers may suffer.",
+    )
+
+
+def _gib(size: float) -> str:
+    return f"{units.figure(size)} GiB"

@@ -1,0 +1,86 @@
+"""The parts of a step's time, which the serving and the local formulas both fill in.
+
+The formulas use only arithmetic, so that the fit can pass them arrays that hold every measured step at once.
+"""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+US = 1e-6
+TERA = 1e12
+
+# For each field of a formula's rates, the names of the constants whose product it is.
+Recipe = Mapping[str, tuple[str, ...]]
+
+
+class Batch(NamedTuple):
+    """What one step puts on the busiest GPU."""
+
+    decoding: float
+    prompts: float  # sequences with prompt tokens in this step
+    prompt_tokens: float
+    expert_tokens: float  # experts take tokens from every attention rank
+
+
+class Attended(NamedTuple):
+    """What attention reads and computes in one step, on that GPU."""
+
+    kv_bytes: float
+    decode_flops: float
+    prefill_flops: float
+
+
+class Terms(NamedTuple):
+    """The time of a batch by its causes, and the prices of its attention."""
+
+    weights_s: float  # reading and multiplying the dense matrices and the output head
+    experts_s: float
+    activations_s: float  # norms, residuals and recurrent state
+    communication_s: float
+    host_s: float  # weights kept in RAM
+    fixed_s: float
+    s_per_kv_byte: float
+    s_per_decode_flop: float
+    s_per_prefill_flop: float
+    least_s: float  # the host takes this long to launch the step's kernels
+
+    def attention_s(self, attended: Attended) -> float:
+        kv_bytes, decode_flops, prefill_flops = attended
+        read_s = kv_bytes * self.s_per_kv_byte
+        return read_s + decode_flops * self.s_per_decode_flop + prefill_flops * self.s_per_prefill_flop
+
+
+@dataclass(frozen=True)
+class Formula:
+    """A way to price a step, with one deployment's sizes and the constants that apply to it."""
+
+    terms: Callable[[Any, Any, Batch], Terms]  # of the sizes, the rates and a batch
+    rates_type: Callable[..., Any]
+    sizes: Any
+    recipe: Recipe
+
+
+def step_s(terms: Terms, attended: Attended) -> float:
+    busy_s = terms.weights_s + terms.experts_s + terms.activations_s + terms.communication_s + terms.host_s
+    return larger(busy_s + terms.fixed_s + terms.attention_s(attended), terms.least_s)
+
+
+def larger(a: float, b: float) -> float:
+    return (a + b + abs(a - b)) / 2
+
+
+def smaller(a: float, b: float) -> float:
+    return (a + b - abs(a - b)) / 2
+
+
+def roofline(read_s: float, multiply_s: float, sharpness: float) -> float:
+    """The longer of the two times, and somewhat more near the ridge, where they overlap imperfectly."""
+    longer: float = (read_s**sharpness + multiply_s**sharpness) ** (1 / sharpness)
+    return longer
+
+
+def experts_touched(experts: float, per_token: float, tokens: float, skew: float) -> float:
+    """Distinct experts that `tokens` pick. With a skew of 1 they pick uniformly; real routers have favourites."""
+    touched: float = experts * (1 - (1 - per_token / experts) ** (tokens**skew))
+    return touched

@@ -1,0 +1,126 @@
+"""A user's corrections to the fitted constants, and the file that keeps them."""
+
+import json
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from inferplan import checks, files, names
+from inferplan.errors import InferplanError
+from inferplan.profiles.constants import Constants, fitted_constants
+from inferplan.records import Record
+
+FORMAT_VERSION = 1
+FACTORS = {
+    "bandwidth": "how fast weights are read",
+    "matmul": "how fast matrices are multiplied",
+    "experts": "how fast routed experts are read and multiplied",
+    "kv_bandwidth": "how fast the KV cache is read",
+    "attention": "how fast attention is computed",
+    "link": "how fast GPUs exchange data",
+    "layer_time": "the fixed time of each layer",
+    "sequence_time": "the time that each sequence adds to a step",
+    "launch_time": "the least time of a step with prefill",
+    "front_end_time": "HTTP, tokenizing and streaming",
+}
+METRICS = ("tpot_ms", "ttft_ms", "output_tok_s")
+
+
+@dataclass(frozen=True)
+class Profile(Record):
+    """What `calibrate` learned: factors on the fitted constants, and the set-up that they were learned on."""
+
+    hardware: str = ""
+    engine: str = ""
+    models: tuple[str, ...] = ()
+    runs: int = 0
+    factors: Mapping[str, float] = field(default_factory=dict, hash=False)
+    extra_overhead_gib: float = 0.0  # per GPU, from the KV pool in a start-up log
+    errors: Mapping[str, float] = field(default_factory=dict, hash=False)  # typical log error of a run left out
+    fit: str = ""  # the fingerprint of the constants that the factors correct
+    _constants: Constants | None = field(default=None, repr=False)  # stands in for the fitted ones while fitting
+
+    def warnings_for(self, hardware: str, engine: str) -> tuple[str, ...]:
+        warnings = []
+        if self.hardware and self.hardware != hardware:
+            warnings.append(f"The profile was calibrated on {self.hardware}, and may be wrong on {hardware}.")
+        if self.engine and self.engine != engine:
+            warnings.append(f"The profile was calibrated with {self.engine}, and may be wrong with {engine}.")
+        if self.fit and self.fit != fitted_constants().fingerprint:
+            warnings.append("The profile corrects the constants of another inferplan release; calibrate again.")
+        return tuple(warnings)
+
+    def save(self, path: files.PathLike) -> None:
+        setup = {"hardware": self.hardware, "engine": self.engine, "models": list(self.models), "runs": self.runs}
+        lines = [
+            "# An inferplan profile. Give it to any command with --profile.",
+            f"format_version = {FORMAT_VERSION}",
+            *(f"{key} = {json.dumps(value, ensure_ascii=False)}" for key, value in setup.items()),
+            f"fit = {json.dumps(self.fit)}  # the built-in constants that it corrects",
+            f"extra_overhead_gib = {self.extra_overhead_gib!r}  # per GPU, taken from the KV pool",
+            "",
+            "[factors]  # 1 leaves the built-in constant as it is",
+            *(f"{name} = {value!r}  # {FACTORS[name]}" for name, value in self.factors.items()),
+            "",
+            "[errors]  # typical relative error on a run that was left out",
+            *(f"{name} = {value!r}" for name, value in self.errors.items()),
+        ]
+        files.write_text(path, "\n".join(lines) + "\n")
+
+
+def constants_with(profile: Profile | None) -> Constants:
+    if profile is None:
+        return fitted_constants()
+    base = profile._constants or fitted_constants()
+    return Constants({**base.values, **{f"profile.{name}": value for name, value in profile.factors.items()}})
+
+
+def load_profile(source: Profile | files.PathLike) -> Profile:
+    if isinstance(source, Profile):
+        return source
+    if not isinstance(source, str | os.PathLike):
+        raise InferplanError(f"profile must be a path or a Profile, not {checks.quoted(source)}", argument="profile")
+    table = files.parse_toml(files.read_text(source, limit_mib=1), str(source))
+    try:
+        return _profile_from(table)
+    except InferplanError as error:
+        raise InferplanError(f"{source}: {error}", argument="profile") from None
+
+
+def _profile_from(table: dict[str, Any]) -> Profile:
+    if "format_version" not in table or "factors" not in table:
+        raise InferplanError("not a profile, which has format_version and [factors]; `inferplan calibrate` writes one")
+    version = checks.whole("format_version", table.pop("format_version"), 1, 10**6)
+    if version > FORMAT_VERSION:
+        raise InferplanError(f"format_version {version} needs a newer inferplan; this one reads {FORMAT_VERSION}")
+    known = Profile().to_dict()
+    for key in table.keys() - known.keys():
+        raise names.unknown("key", key, known, argument="profile")
+    models = table.get("models", [])
+    if not isinstance(models, list):
+        raise InferplanError(f"models must be a list, not {checks.quoted(models)}")
+    return Profile(
+        hardware=_text("hardware", table.get("hardware", "")),
+        engine=_text("engine", table.get("engine", "")),
+        models=tuple(_text("models", name) for name in models),
+        runs=checks.whole("runs", table.get("runs", 0), 0, 10**6),
+        factors=_numbers("factors", table["factors"], tuple(FACTORS), 0.001, 1000),
+        extra_overhead_gib=checks.real("extra_overhead_gib", table.get("extra_overhead_gib", 0), -1000, 1000),
+        errors=_numbers("errors", table.get("errors", {}), METRICS, 0, 10),
+        fit=_text("fit", table.get("fit", "")),
+    )
+
+
+def _text(name: str, value: object) -> str:
+    if not isinstance(value, str) or not value.isprintable():
+        raise InferplanError(f"{name} must be a line of text, not {checks.quoted(value)}")
+    return value
+
+
+def _numbers(section: str, table: object, known: tuple[str, ...], low: float, high: float) -> dict[str, float]:
+    if not isinstance(table, dict):
+        raise InferplanError(f"{section} must be a table, not {checks.quoted(table)}")
+    for key in table.keys() - set(known):
+        raise names.unknown(f"key in [{section}]", key, known, argument="profile")
+    return {key: checks.real(f"{section}.{key}", value, low, high) for key, value in table.items()}
