@@ -67,11 +67,10 @@ def run_fleet(
     gaps = TokenGaps() if keep_gaps else None
     members = [Replica(limits, cost, caching, number=number, gaps=gaps, watch=watch) for number in range(replicas)]
     tally = _Tally(len(requests), cost, stop)
-    first_ps = clients.next_ps
     last_ps = _Fleet(members, router, seed, clients, tally).serve()
 
     busy_ps = sum(member.busy_ps for member in members)
-    fleet_ps = max(busy_ps, (last_ps - first_ps) * replicas, 1)
+    fleet_ps = max(busy_ps, last_ps * replicas, 1)
     pool_bytes = max(limits.pool.size_bytes, 1)
     outcomes = tally.outcomes()
     return Run(

@@ -10,6 +10,7 @@ from inferplan.physics.contract import StepCost
 from inferplan.simulator.gaps import Floats
 from inferplan.simulator.sequence import PAST_BUDGET, PAST_CONTEXT, PAST_POOL, Sequence
 from inferplan.units import PS_PER_MS
+from inferplan.workloads import SLO
 
 Column = NDArray[Any]
 CAUSES = (None, PAST_CONTEXT, PAST_POOL, PAST_BUDGET)
@@ -99,6 +100,10 @@ class Outcomes:
     @property
     def e2e_ms(self) -> Floats:
         return self._ms(self.finish_ps - self.arrival_ps + self.front_end_ps)
+
+    def met(self, slo: SLO) -> NDArray[np.bool_]:
+        """A rejected request is a miss."""
+        return np.logical_and(self.completed, slo.met_by(self.ttft_ms, self.tpot_ms, self.e2e_ms))
 
     def _ms(self, ps: Column) -> Floats:
         return np.where(self.completed, ps / PS_PER_MS, np.nan)

@@ -27,7 +27,10 @@ class Turn(NamedTuple):
     decoding: int
     context: int  # in the first step; each later one has `decoding` more
     chunks: tuple[Chunk, ...]
+    running: int
     waiting: int  # at its end
+    output_tokens: int
+    first_bytes: int  # of the pool, used in its first step
     used_bytes: int  # at its end, before the requests that finish let go
 
 
@@ -228,7 +231,7 @@ class Replica:
         if self._gaps and scheduler.decoding:
             self._note_gaps(self._gaps)
         if self._watch:
-            self._watch(self._turn())
+            self._watch(self._turn(first_bytes))
 
         scheduler.complete(steps, end_ps)
         self._last_step_ps = self._first_ps + self._slope_ps * (steps - 1)
@@ -264,7 +267,7 @@ class Replica:
         if self._steps > 1:
             gaps.add(self._first_ps + self._slope_ps, self._slope_ps, self._steps - 1, decoding)
 
-    def _turn(self) -> Turn:
+    def _turn(self, first_bytes: int) -> Turn:
         scheduler = self._scheduler
         return Turn(
             replica=self._number,
@@ -274,7 +277,10 @@ class Replica:
             decoding=scheduler.decoding,
             context=scheduler.batch.context if scheduler.decoding else 0,
             chunks=tuple(scheduler.chunks),
+            running=scheduler.running,
             waiting=len(scheduler.waiting),
+            output_tokens=self._steps * scheduler.decoding + len(scheduler.prefilled),
+            first_bytes=first_bytes,
             used_bytes=scheduler.memory.used_bytes,
         )
 

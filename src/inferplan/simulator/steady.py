@@ -2,7 +2,7 @@
 
 Waiting for a cold start to wear off takes many times a request's life, and users who start together stay in waves for
 ever. So the run opens with about as many requests as would be in flight, each some way into its answer. More follow
-as a lead-in, then the measured ones, then more until those have all finished. The extra ones are copies with other text.
+as a lead-in, then the measured ones, then more until those have all finished. The extras are copies in other words.
 """
 
 import random

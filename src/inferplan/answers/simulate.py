@@ -1,0 +1,299 @@
+"""How a deployment behaves under a workload."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from inferplan import checks, units
+from inferplan.answers.evidence import Evidence, evidence_for
+from inferplan.deployment import Deployment
+from inferplan.errors import InferplanError
+from inferplan.files import PathLike
+from inferplan.physics import Started, start
+from inferplan.physics.contract import Limits
+from inferplan.records import Result
+from inferplan.simulator import Outcomes, Run, Turn, run_fleet
+from inferplan.simulator.metrics import Latency, duration_s, gap_latency, growing_wait_ms, latency_of
+from inferplan.simulator.outcomes import CAUSES
+from inferplan.simulator.reuse import reuse_of
+from inferplan.simulator.sequence import PAST_BUDGET, PAST_CONTEXT, PAST_POOL
+from inferplan.workloads import SLO, Request, Workload
+
+if TYPE_CHECKING:
+    from inferplan.answers.exports import Series
+
+MAX_SIMULATED_REPLICAS = 4096
+_LEAST_LIFETIMES = 3  # arrivals should last this many times a request's life, for a run to near its steady state
+
+
+@dataclass(frozen=True)
+class Simulation(Result):
+    """Latencies are a client's, as `vllm bench serve` defines them, and None where no request gave one."""
+
+    deployment: Deployment
+    workload: Workload
+    slo: SLO | None
+    ttft_ms: Latency | None
+    tpot_ms: Latency | None  # over requests; answers of one token are left out
+    itl_ms: Latency | None  # over all the gaps between tokens
+    e2e_ms: Latency | None
+    queue_ms: Latency | None  # from sending to first admission; a part of TTFT
+    output_tok_s: float
+    input_tok_s: float
+    requests_per_s: float
+    duration_s: float
+    completed: int
+    rejected: int
+    preemptions: int
+    cached_share: float  # of the prompt tokens
+    mean_batch: float  # running requests on a replica, while it is busy
+    busy_share: float
+    mean_kv_share: float
+    peak_kv_share: float
+    overloaded: bool  # requests arrive faster than they are served, so the latencies grow with the run's length
+    slo_attainment: float | None  # the share of requests that met every limit
+    slo_met: bool | None  # at its percentile, by its deadline, and without overload
+    usd_per_hour: float | None
+    usd_per_m_output: float | None
+    ranges: dict[str, tuple[float, float]]  # each holds a measured mean 4 times in 5
+    evidence: Evidence
+    notes: tuple[str, ...]
+    warnings: tuple[str, ...]
+    _outcomes: Outcomes = field(compare=False, repr=False)
+    _setup: "_Setup" = field(compare=False, repr=False)
+
+    def per_request(self) -> Outcomes:
+        """Arrays with an entry for each request: `ttft_ms`, `tpot_ms`, `e2e_ms`, `completed`, `replica` and more."""
+        return self._outcomes
+
+    def series(self, points: int = 300) -> "Series":
+        """The batch, the queue and the KV pool over time. This runs the simulation again."""
+        from inferplan.answers import exports
+
+        points = checks.whole("points", points, 1, 100_000)
+        started = self._setup.start()
+        sampler = exports.Sampler(self._outcomes, points, self.deployment.replicas * started.limits.pool.size_bytes)
+        self._setup.run(started, watch=sampler.add)
+        return sampler.series()
+
+    def write_csv(self, path: PathLike) -> None:
+        """One row for each request."""
+        from inferplan.answers import exports
+
+        exports.write_csv(path, self._outcomes, self.slo)
+
+    def write_timeline(self, path: PathLike) -> None:
+        """Steps, requests, queue and KV pool, as JSON for ui.perfetto.dev. This runs the simulation again."""
+        from inferplan.answers import exports
+
+        started = self._setup.start()
+        with exports.timeline(path, self._outcomes, started.limits.pool.size_bytes) as add_turn:
+            self._setup.run(started, watch=add_turn)
+
+
+@dataclass(frozen=True)
+class _Setup:
+    """Runs are deterministic, so this is all that it takes to see one again in more detail."""
+
+    deployment: Deployment
+    workload: Workload
+    slowdown: float
+    steady: bool
+    requests: list[Request] | None
+
+    def start(self) -> Started:
+        workload = self.workload
+        return start(self.deployment, longest_input=workload.longest_input, longest_tokens=workload.longest_tokens)
+
+    def run(
+        self,
+        started: Started,
+        *,
+        keep_gaps: bool = False,
+        watch: Callable[[Turn], None] | None = None,
+        stop: Callable[[Outcomes], bool] | None = None,
+    ) -> Run:
+        return run_fleet(
+            self.requests or self.workload.generate(),
+            started.limits,
+            started.cost if self.slowdown == 1 else started.cost.slowed(self.slowdown),
+            replicas=self.deployment.replicas,
+            router=self.deployment.router,
+            caching=reuse_of(started).caching,
+            users=self.workload.users,
+            think_s=self.workload.think_s,
+            steady=self.steady,
+            seed=self.workload.seed,
+            keep_gaps=keep_gaps,
+            watch=watch,
+            stop=stop,
+        )
+
+
+def simulate(deployment: Deployment, workload: Workload, slo: SLO | None = None) -> Simulation:
+    """Serve every request of `workload` step by step, from a cold start. Raises DoesNotFit if the engine would not
+    start. The same arguments always give the same result."""
+    for name, value, kind in (("deployment", deployment, Deployment), ("workload", workload, Workload)):
+        if not isinstance(value, kind):
+            raise InferplanError(f"{name} must be a {kind.__name__}, not {checks.quoted(value)}", argument=name)
+    if slo is not None and not isinstance(slo, SLO):
+        raise InferplanError(
+            f"slo must be an SLO, such as SLO.tier('realtime'), not {checks.quoted(slo)}", argument="slo"
+        )
+    return run_simulation(deployment, workload, slo)
+
+
+def run_simulation(
+    deployment: Deployment,
+    workload: Workload,
+    slo: SLO | None = None,
+    *,
+    slowdown: float = 1.0,
+    steady: bool = False,
+    requests: list[Request] | None = None,
+    itl: bool = True,
+    most_misses: int | None = None,
+    started: Started | None = None,
+    watch: Callable[[Turn], None] | None = None,
+) -> Simulation:
+    """`simulate`, for the answers that search.
+
+    `slowdown` stretches every step. `steady` measures the requests in the middle of a longer run, with random think
+    times. `requests` and `started` save making them again; a reused `started` also remembers its step times. Once more
+    than `most_misses` requests have missed `slo`, the run stops: `slo_met` is False, and the other figures cover only
+    the requests that had finished.
+    """
+    if deployment.replicas > MAX_SIMULATED_REPLICAS:
+        raise InferplanError(
+            f"at most {MAX_SIMULATED_REPLICAS:,} replicas can be simulated, not {deployment.replicas:,}; "
+            "simulate fewer at the same load each",
+            argument="replicas",
+        )
+    setup = _Setup(deployment, workload, slowdown, steady, requests)
+    started = started or setup.start()
+    stop = None if slo is None or most_misses is None else _stop_after(most_misses, slo)
+    return _summary(setup, started, setup.run(started, keep_gaps=itl, watch=watch, stop=stop), slo)
+
+
+def _stop_after(most_misses: int, slo: SLO) -> Callable[[Outcomes], bool]:
+    misses = 0
+
+    def stop(outcomes: Outcomes) -> bool:
+        nonlocal misses
+        misses += len(outcomes) - int(outcomes.met(slo).sum())
+        return misses > most_misses
+
+    return stop
+
+
+def _summary(setup: _Setup, started: Started, run: Run, slo: SLO | None) -> Simulation:
+    deployment, workload, outcomes = started.deployment, setup.workload, run.outcomes
+    done = outcomes.completed
+    completed = int(done.sum())
+    input_tokens, output_tokens = int(outcomes.input_tokens[done].sum()), int(outcomes.output_tokens[done].sum())
+    seconds = duration_s(outcomes, steady=run.steady, users=workload.users, think_s=workload.think_s)
+    per_s = 1 / seconds if seconds else 0.0
+    open_loop = workload.rate is not None
+    waits_ms = growing_wait_ms(outcomes) if open_loop else None
+
+    attainment = met = None
+    if slo is not None:
+        attainment = float(outcomes.met(slo).mean())
+        in_time = slo.deadline_h is None or seconds <= slo.deadline_h * 3600
+        met = round(attainment * 100, 9) >= slo.percentile and in_time and waits_ms is None and not run.stopped
+
+    usd_per_hour = deployment.hourly_usd
+    usd_per_m = usd_per_hour / 3600 * seconds / output_tokens * 1e6 if usd_per_hour is not None and completed else None
+    ttft, e2e = latency_of(outcomes.ttft_ms[done]), latency_of(outcomes.e2e_ms[done])
+    tpot = latency_of(outcomes.tpot_ms[done & (outcomes.output_tokens > 1)])
+    evidence = evidence_for(deployment, open_loop=open_loop)
+    paced = open_loop and waits_ms is None
+
+    reuse = reuse_of(started)
+    warnings = [*_overload(waits_ms, workload, completed * per_s), *_rejections(outcomes, started.limits)]
+    warnings += _saturation(outcomes)
+    if paced and e2e and not run.steady:
+        warnings += _short_run(outcomes, e2e)
+    return Simulation(
+        deployment=deployment,
+        workload=workload,
+        slo=slo,
+        ttft_ms=ttft,
+        tpot_ms=tpot,
+        itl_ms=gap_latency(run.gaps),
+        e2e_ms=e2e,
+        queue_ms=latency_of(outcomes.queue_ms[done]),
+        output_tok_s=output_tokens * per_s,
+        input_tok_s=input_tokens * per_s,
+        requests_per_s=completed * per_s,
+        duration_s=seconds,
+        completed=completed,
+        rejected=len(outcomes) - completed,
+        preemptions=int(outcomes.preemptions.sum()),
+        cached_share=int(outcomes.cached_tokens.sum()) / max(input_tokens, 1),
+        mean_batch=run.mean_batch,
+        busy_share=run.busy_share,
+        mean_kv_share=run.mean_kv_share,
+        peak_kv_share=run.peak_kv_share,
+        overloaded=waits_ms is not None,
+        slo_attainment=attainment,
+        slo_met=met,
+        usd_per_hour=usd_per_hour,
+        usd_per_m_output=usd_per_m,
+        ranges=_ranges(evidence, ttft, tpot, output_tokens * per_s, usd_per_m),
+        evidence=evidence,
+        notes=(*deployment.notes, *started.notes, *workload.notes, *reuse.notes),
+        warnings=(*warnings, *deployment.warnings, *started.warnings, *reuse.warnings),
+        _outcomes=outcomes,
+        _setup=setup,
+    )
+
+
+def _ranges(
+    evidence: Evidence, ttft: Latency | None, tpot: Latency | None, output_tok_s: float, usd_per_m: float | None
+) -> dict[str, tuple[float, float]]:
+    ranges = {name: evidence.range(name, stats.mean) for name, stats in (("ttft_ms", ttft), ("tpot_ms", tpot)) if stats}
+    ranges["output_tok_s"] = evidence.range("output_tok_s", output_tok_s)
+    if usd_per_m is not None:
+        ranges["usd_per_m_output"] = evidence.range("usd", usd_per_m)
+    return ranges
+
+
+def _overload(waits_ms: tuple[float, float] | None, workload: Workload, served_per_s: float) -> Iterator[str]:
+    if waits_ms and workload.rate:
+        yield (
+            f"Overloaded: {units.figure(workload.rate)} requests arrive a second and {units.figure(served_per_s)} are "
+            f"served. The wait in the queue grew from {units.duration(waits_ms[0])} in the middle of the run to "
+            f"{units.duration(waits_ms[1])} at its end, and would keep growing."
+        )
+
+
+def _rejections(outcomes: Outcomes, limits: Limits) -> Iterator[str]:
+    reasons = {
+        PAST_CONTEXT: f"prompt and answer together pass the context of {limits.max_model_len:,} tokens (max_model_len)",
+        PAST_POOL: "the KV pool could not hold prompt and answer even if it were empty",
+        PAST_BUDGET: f"the prompt passes the {limits.max_batched_tokens:,} tokens of one step (max_batched_tokens)",
+    }
+    counts = np.bincount(outcomes.cause, minlength=len(CAUSES)).tolist()
+    for cause, count in zip(CAUSES, counts, strict=True):
+        if cause and count:
+            yield f"Rejected {count:,} of {units.plural(len(outcomes), 'request')}: {reasons[cause]}."
+
+
+def _saturation(outcomes: Outcomes) -> Iterator[str]:
+    if count := int(np.count_nonzero(outcomes.preemptions)):
+        yield (
+            f"The KV pool filled, and {units.plural(count, 'request')} had to be preempted. Every latency then depends "
+            "on the pool's exact size: give kv_tokens from the server's start-up log if you have it."
+        )
+
+
+def _short_run(outcomes: Outcomes, e2e: Latency) -> Iterator[str]:
+    arrivals_ms = float(outcomes.arrival_ps.max()) / units.PS_PER_MS
+    if arrivals_ms < _LEAST_LIFETIMES * e2e.mean:
+        yield (
+            f"Requests arrive for only {units.duration(arrivals_ms)}, and one takes {units.duration(e2e.mean)}. "
+            "That is too short to show whether this rate can be kept up: simulate more requests."
+        )
