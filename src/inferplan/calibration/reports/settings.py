@@ -1,0 +1,101 @@
+"""vLLM's and SGLang's settings, wherever they turn up: in a report's JSON, a start-up log or a script's header."""
+
+import re
+from collections.abc import Callable
+
+from inferplan import formats
+from inferplan.calibration.reports import values
+from inferplan.calibration.reports.report import Setup
+from inferplan.calibration.reports.values import Fields
+from inferplan.checks import quoted
+from inferplan.errors import InferplanError
+
+# key=value, key: value and 'key': value, as Python's reprs and YAML write them.
+_PAIR = re.compile(r"""(?<![\w./-])([a-z][a-z_0-9]{1,40})['"]?(?:=|: +)('[^'\n]{0,500}'|"[^"\n]{0,500}"|[^\s,)}]+)""")
+_NUMBER = re.compile(r"-?\d+(\.\d+)?")
+_NUMERIC_ENDINGS = ("_size", "_len", "_length", "_tokens", "_seqs", "_requests", "_utilization", "_static", "_count")
+_GPU_LINE = re.compile(r"^[ \t]*gpu_name: +(.+)$", re.MULTILINE)
+
+
+def scan(text: str) -> dict[str, str]:
+    """The first value that `text` gives each key. Later ones belong to nested settings, such as a draft model's."""
+    found = {"gpu_name": line[1].strip("'\" ")} if (line := _GPU_LINE.search(text)) else {}
+    for key, value in _PAIR.findall(text):
+        value = value.strip("'\"") if value[0] in "'\"" else value.removesuffix(".")
+        # Logs also name settings in their advice, with no number after them.
+        if value not in ("None", "null") and (_NUMBER.fullmatch(value) or not key.endswith(_NUMERIC_ENDINGS)):
+            found.setdefault(key, value)
+    return found
+
+
+def setup_from(settings: Fields, warnings: list[str]) -> Setup:
+    warnings += _unmodelled(settings)
+    layout = _layout(settings)
+    # A dtype of 16 bits says nothing, since quantized checkpoints compute in it too.
+    quantization = values.text(settings, "quantization")
+    return Setup(
+        model=values.text(settings, "model_path", "model_id", "model", "model_tag", "huggingface"),
+        hardware=values.text(settings, "gpu_name"),
+        gpus=values.whole(settings, "gpu_count") or None,
+        weights=known_format(formats.weight_format, quantization),
+        kv=kv_format(values.text(settings, "kv_cache_dtype"), warnings),
+        memory_fraction=values.number(settings, "gpu_memory_utilization", "mem_fraction_static", high=1) or None,
+        max_model_len=_limit(settings, "max_seq_len", "max_model_len", "context_length", "context_len"),
+        max_num_seqs=_limit(settings, "max_num_seqs", "max_running_requests"),
+        max_batched_tokens=_limit(settings, "max_num_batched_tokens", "chunked_prefill_size"),
+        reuse=_reuse(settings),
+    ).filled_from(layout)
+
+
+def known_format(find: Callable[[str], formats.WeightFormat | formats.KvFormat], name: str | None) -> str | None:
+    try:
+        return find(name).name if name else None
+    except InferplanError:
+        return None
+
+
+def kv_format(name: str | None, warnings: list[str]) -> str | None:
+    known = known_format(formats.kv_format, name)
+    if known is None and name not in (None, "auto"):
+        warnings.append(f"the KV cache format {quoted(name)} is not one that inferplan knows")
+    return known
+
+
+def _limit(settings: Fields, *keys: str) -> int | None:
+    return values.whole(settings, *keys) or None
+
+
+def _layout(settings: Fields) -> Setup:
+    tp = _limit(settings, "tensor_parallel_size", "tp_size")
+    pp = _limit(settings, "pipeline_parallel_size", "pp_size")
+    dp = _limit(settings, "data_parallel_size", "dp_size")
+    if tp is None:
+        return Setup(pp=pp)
+    if values.flag(settings, "enable_dp_attention") and dp and tp % dp == 0:
+        # SGLang's tp_size then counts all the GPUs that share the experts.
+        ep = _limit(settings, "ep_size")
+        return Setup(gpus=tp * (pp or 1), tp=tp // dp, pp=pp, ep=ep, attention_dp=dp, replicas=1)
+    gpus = tp * (pp or 1) * (dp or 1)
+    if values.flag(settings, "enable_expert_parallel"):
+        return Setup(gpus=gpus, tp=tp, pp=pp, ep=tp * (dp or 1), attention_dp=dp, replicas=1)
+    return Setup(gpus=gpus, tp=tp, pp=pp, ep=_limit(settings, "ep_size"), replicas=dp)
+
+
+def _reuse(settings: Fields) -> str | None:
+    enabled, disabled = values.flag(settings, "enable_prefix_caching"), values.flag(settings, "disable_radix_cache")
+    if enabled is None and disabled is None:
+        return None
+    return "prefix" if enabled or disabled is False else "off"
+
+
+def _unmodelled(settings: Fields) -> list[str]:
+    speculation = ("speculative_algorithm", "speculative_config", "spec_decode_acceptance_rate")
+    found = {
+        "speculative decoding": values.given(settings, *speculation)[1] is not None
+        or (values.number(settings, "accept_length") or 0) > 1,
+        "separate prefill and decode workers": values.text(settings, "disaggregation_mode")
+        or values.flag(settings, "pd_separated"),
+        "no CUDA graphs": values.flag(settings, "enforce_eager", "disable_cuda_graph"),
+        "weights offloaded to RAM": values.positive(settings, "cpu_offload_gb"),
+    }
+    return [f"the server ran with {what}, which inferplan does not model" for what, used in found.items() if used]

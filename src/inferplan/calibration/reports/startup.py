@@ -1,0 +1,90 @@
+"""The KV pool and the settings in a start-up log of vLLM or SGLang."""
+
+import re
+from dataclasses import replace
+
+from inferplan.calibration.reports import settings, values
+from inferplan.calibration.reports.report import Report, Setup
+from inferplan.errors import InferplanError
+
+_GIB = r"(-?\d{1,6}(?:\.\d+)?) ?Gi?B"  # both engines mean GiB when they write GB
+_STARTS = ("non-default args: ", "server_args=", "LLM engine (v")
+_VLLM_TOKENS = re.compile(r"GPU KV cache size: (\d[\d,]{0,15}) tokens")
+_VLLM_BLOCKS = re.compile(r"# (?:GPU|CUDA|cuda|rocm) blocks: (\d{1,12})")
+_VLLM_KV = re.compile(rf"(?:Available KV cache memory: |reserved for KV Cache is |kv_cache_size=){_GIB}")
+_VLLM_WEIGHTS = re.compile(rf"(?:Model loading took|Loading model weights took|model weights take) {_GIB}")
+_VLLM_VERSION = re.compile(r"(?:LLM engine \(v|vLLM API server version )(\d+\.\d+(?:\.\d+)?)")
+_VLLM_FRACTION = re.compile(r"gpu_memory_utilization \((0\.\d+|1\.0+)\)")
+_VLLM_BLOCK_TOKENS = 16
+_SGLANG_TOKENS = re.compile(r"max_total_num_tokens=(\d{1,12})")
+_SGLANG_POOL = re.compile(
+    rf"KV Cache is allocated\..{{0,80}}?#tokens: (\d{{1,12}}), KV? size: {_GIB}(?:, V size: {_GIB})?"
+)
+_SGLANG_WEIGHTS = re.compile(rf"Load weight end\..{{0,200}}?mem usage={_GIB}")
+_POOLS = (_VLLM_TOKENS, _VLLM_BLOCKS, _VLLM_KV, _SGLANG_TOKENS, _SGLANG_POOL)
+
+
+def has_pool(text: str) -> bool:
+    return any(pattern.search(text) for pattern in _POOLS)
+
+
+def has_start(text: str) -> bool:
+    return any(marker in text for marker in _STARTS)
+
+
+def read(text: str) -> Report:
+    warnings: list[str] = []
+    setup = server_setup(text, warnings)
+    return Report(f"{setup.engine}-log", (), setup, tuple(warnings))
+
+
+def server_setup(text: str, warnings: list[str]) -> Setup:
+    text = _last_start(text, warnings)
+    found = settings.scan(text)
+    stated = settings.setup_from(found, warnings)
+    pool = _sglang(text) if _SGLANG_TOKENS.search(text) or _SGLANG_POOL.search(text) else _vllm(text, found)
+    if any(size is not None and size <= 0 for size in (pool.kv_gib, pool.kv_tokens)):
+        raise InferplanError("the log shows no memory left for the KV cache, so the server did not start")
+    # Each attention rank logs a pool of its own.
+    return stated.filled_from(replace(pool, kv_tokens=pool.kv_tokens and pool.kv_tokens * (stated.attention_dp or 1)))
+
+
+def _last_start(text: str, warnings: list[str]) -> str:
+    marker = next((marker for marker in _STARTS if marker in text), None)
+    starts = [marker + part for part in text.split(marker)[1:] if has_pool(part)] if marker else []
+    if len(starts) > 1:
+        warnings.append(f"the log holds {len(starts)} starts of the server, and the last is used")
+    # A lone start keeps the lines above it, which give the version.
+    return starts[-1] if starts and text.count(marker or "") > 1 else text
+
+
+def _vllm(text: str, found: values.Fields) -> Setup:
+    """Every worker logs its own figures, and the pool is that of the fullest."""
+    tokens = [int(count.replace(",", "")) for count in _VLLM_TOKENS.findall(text)]
+    if not tokens:
+        block_tokens = values.whole(found, "block_size") or _VLLM_BLOCK_TOKENS
+        tokens = [int(blocks) * block_tokens for blocks in _VLLM_BLOCKS.findall(text)]
+    version, fraction = _VLLM_VERSION.search(text), _VLLM_FRACTION.search(text)
+    return Setup(
+        engine="vllm",
+        engine_version=version[1] if version else None,
+        memory_fraction=float(fraction[1]) if fraction else None,
+        kv_tokens=min(tokens, default=None),
+        kv_gib=min(map(float, _VLLM_KV.findall(text)), default=None),
+        loaded_weights_gib=max(map(float, _VLLM_WEIGHTS.findall(text)), default=None),
+    )
+
+
+def _sglang(text: str) -> Setup:
+    # Each rank logs the same pools: one, or one for full and one for sliding layers.
+    pools = {(int(tokens), float(keys) + float(rest or 0)) for tokens, keys, rest in _SGLANG_POOL.findall(text)}
+    sliding = re.search(r"sliding window memory pool|SWAKVPool", text, re.IGNORECASE)
+    sizes = [gib for _, gib in pools]
+    tokens = [int(count) for count in _SGLANG_TOKENS.findall(text)] or [count for count, _ in pools]
+    return Setup(
+        engine="sglang",
+        kv_tokens=min(tokens),
+        # Otherwise a second, smaller pool is a draft model's.
+        kv_gib=round(sum(sizes) if sliding else max(sizes), 2) if sizes else None,
+        loaded_weights_gib=max(map(float, _SGLANG_WEIGHTS.findall(text)), default=None),
+    )
