@@ -1,0 +1,7 @@
+"""`python -m inferplan`."""
+
+import sys
+
+from inferplan.cli import main
+
+sys.exit(main())

@@ -1,0 +1,17 @@
+"""The optional dependencies, and what to say when one is missing."""
+
+from importlib.util import find_spec
+
+from inferplan.errors import InferplanError
+
+_MODULES = {
+    "web": ("fastapi", "uvicorn", "plotly", "prometheus_client"),
+    "fit": ("scipy",),
+    "drift": ("openai", "anthropic"),
+}
+
+
+def require(what: str, *extras: str) -> None:
+    """Stop with the one line that installs `extras`, if `what` (a command or a flag) would miss any of them."""
+    if any(find_spec(module) is None for extra in extras for module in _MODULES[extra]):
+        raise InferplanError(f'{what} needs more packages: pip install "inferplan[{",".join(extras)}]"')
