@@ -63,7 +63,7 @@ class ClosedLoop:
     def send(self) -> Sequence:
         sequence = self._next
         assert sequence is not None
-        sequence.arrival_ps = heappop(self._free_ps)
+        sequence.arrival_ps = sequence.ready_ps = heappop(self._free_ps)
         self._next = next(self._sequences, None)
         self.next_ps = self._free_ps[0] if self._next else NEVER
         return sequence

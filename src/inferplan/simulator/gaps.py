@@ -44,7 +44,7 @@ class TokenGaps:
         low, high = int(first.min()), int(last.max())
         while low < high:
             middle = (low + high) // 2
-            within = np.minimum(np.floor((middle - first) / slope) + 1, steps).clip(0)
+            within = np.minimum(np.floor((middle - first + 0.5) / slope) + 1, steps).clip(0)
             if (within * sequences).sum() > rank:
                 high = middle
                 keep = first <= middle

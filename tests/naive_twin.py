@@ -1,0 +1,339 @@
+"""The simulator's rules done the slow and obvious way: every step, every request, every block.
+
+It shares no code with the simulator. Sums are taken afresh each time, blocks are known by their whole text, and
+evictions happen as memory is taken. The two must agree to the picosecond.
+"""
+
+import math
+import random
+
+
+class Job:
+    def __init__(self, request, arrival_ps):
+        self.request, self.arrival_ps = request, arrival_ps
+        self.input, self.output = request.input_tokens, request.output_tokens
+        self.ready_ps = arrival_ps
+        self.start_ps = self.finish_ps = -1
+        self.token_times = []
+        self.computed = self.held = self.cached = self.preemptions = self.replica = self.fork = 0
+        self.rejected = self.decoding = False
+        self.shared = []  # the cached blocks that it holds
+
+    @property
+    def length(self):
+        return self.input + len(self.token_times)
+
+    @property
+    def left(self):
+        return self.output - len(self.token_times)
+
+    def text_up_to(self, token, answered=False):
+        """The pieces up to the one that holds this token, or the job itself where the text is its own."""
+        pieces = self.request.pieces
+        if answered and pieces and self.request.output_id is not None and sum(n for _, n in pieces) == self.input:
+            pieces = (*pieces, (self.request.output_id, self.output))
+        end = 0
+        for count, (_, tokens) in enumerate(pieces, 1):
+            end += tokens
+            if token < end:
+                return pieces[:count]
+        return self
+
+
+class Engine:
+    def __init__(self, limits, cost, caching):
+        self.limits, self.cost, self.caching, self.pool = limits, cost, caching, limits.pool
+        self.block = self.pool.block_tokens
+        self.block_bytes = self.pool.full_bytes_per_token * self.block
+        self.policy = "static" if limits.static_batching else limits.policy
+        self.shares = limits.policy != "llama.cpp"
+        self.hybrid = self.pool.window_bytes_per_token or self.pool.state_bytes
+        self.caches = caching.reuse in ("prefix", "blend")
+        self.running, self.waiting = [], []
+        self.holders = {}  # of each cached block, (text, number)
+        self.idle = {}  # the bytes of each idle block and checkpoint, in order of eviction
+        self.checkpoints = {}
+        self.shelves = [{} for _ in caching.tiers] if caching.reuse != "off" else []
+        self.end_ps = None
+        self.last_start_ps = self.intake_ps = self.seats = self.peak_bytes = self.decode_steps = 0
+        self.share, self.share_step, self.stuck = 0.7, 0, False
+
+    # Memory
+
+    def used(self, tokens_of=lambda job: job.held):
+        own = sum(self.pool.sequence_bytes(tokens_of(job)) - len(job.shared) * self.block_bytes for job in self.running)
+        return own + len({block for job in self.running for block in job.shared}) * self.block_bytes
+
+    def evict(self):
+        room, idle = self.pool.size_bytes - self.used(), sum(self.idle.values())
+        assert room >= 0
+        while idle > room:
+            entry = next(iter(self.idle))
+            idle -= self.drop(entry)
+
+    def drop(self, entry):
+        if entry[1] == "checkpoint":
+            del self.checkpoints[entry[0]]
+        else:
+            del self.holders[entry]
+        return self.idle.pop(entry)
+
+    def blocks_of(self, job, answered=False):
+        return [(job.text_up_to((n + 1) * self.block - 1, answered), n) for n in range(job.length // self.block)]
+
+    def hold(self, job, blocks, computed):
+        for block in blocks[len(job.shared) :]:
+            if block not in self.holders and (block[1] + 1) * self.block > computed:
+                break
+            self.idle.pop(block, None)
+            self.holders[block] = self.holders.get(block, 0) + 1
+            job.shared.append(block)
+
+    def checkpoint(self, blocks, count):
+        if self.hybrid and count:
+            text = blocks[count - 1][0]
+            if text in self.checkpoints:
+                self.drop((text, "checkpoint"))
+            self.checkpoints[text] = count
+            self.idle[text, "checkpoint"] = self.pool.sequence_bytes(count * self.block) - count * self.block_bytes
+
+    def release(self, job):
+        if self.caches:
+            blocks = self.blocks_of(job, answered=not job.left)
+            self.hold(job, blocks, job.computed)
+            self.checkpoint(blocks, job.computed // self.block)
+            for block in reversed(job.shared):
+                self.holders[block] -= 1
+                if not self.holders[block]:
+                    self.idle[block] = self.block_bytes
+        job.shared, job.held, job.computed, job.decoding = [], 0, 0, False
+        self.running.remove(job)
+        self.stuck = False
+        self.evict()
+
+    def look_up(self, job):
+        """(the blocks found, tokens cached, tokens not to be computed, load time)."""
+        found = []
+        for block in self.blocks_of(job):
+            if block not in self.holders:
+                break
+            found.append(block)
+        usable = min(len(found), (job.length - 1) // self.block)
+        while self.hybrid and usable and self.checkpoints.get(found[usable - 1][0]) != usable:
+            usable -= 1
+        loaded = load_ps = 0
+        for token in range(usable * self.block, job.length - 1) if self.shelves else ():
+            text = job.text_up_to(token)
+            key = None if text is job else text[-1] if "blend" in self.caching.reuse else text
+            tiers = [tier for tier, shelf in zip(self.caching.tiers, self.shelves, strict=True) if key in shelf]
+            if tiers:
+                loaded, load_ps = loaded + 1, load_ps + tiers[0].load_ps_per_token
+            elif self.caching.reuse != "blend":
+                break
+        layers = self.caching.layers
+        work = (1.15 + (layers - 1.15) * self.caching.recompute_share) / layers if "blend" in self.caching.reuse else 0
+        cached = usable * self.block + loaded
+        return found, cached, cached - math.ceil(loaded * work), load_ps
+
+    def publish(self, job):
+        pieces = job.request.pieces
+        blends = "blend" in self.caching.reuse
+        entries = [(piece if blends else pieces[: n + 1], piece[1]) for n, piece in enumerate(pieces)]
+        entries.append((job, job.input - sum(n for _, n in pieces)))
+        for tier, shelf in zip(self.caching.tiers, self.shelves, strict=False):
+            for key, tokens in reversed(entries):
+                if 0 < tokens <= tier.capacity_tokens:
+                    shelf[key] = shelf.pop(key, tokens)
+                    while sum(shelf.values()) > tier.capacity_tokens:
+                        del shelf[next(iter(shelf))]
+        if self.caches and pieces:
+            blocks, last = self.blocks_of(job), (job.length - 1) // self.block
+            if self.shares:
+                self.hold(job, [block for block in blocks if block[0] is not job], job.computed)
+            self.checkpoint(blocks, min(job.fork, last))
+            self.checkpoint(blocks, last)
+            self.evict()
+
+    # Scheduling
+
+    def submit(self, job):
+        limits = self.limits
+        job.rejected = (
+            job.input + job.output > limits.max_model_len
+            or self.pool.sequence_bytes(job.input + job.output - 1) > self.pool.size_bytes
+            or (not limits.chunked_prefill and job.input > limits.max_batched_tokens)
+        )
+        if job.rejected:
+            job.finish_ps = job.arrival_ps
+        else:
+            self.intake_ps = job.ready_ps = max(self.intake_ps, job.arrival_ps) + self.cost.intake_ps(job.input)
+            self.waiting.append(job)
+
+    def preempt(self, job):
+        self.release(job)
+        job.preemptions += 1
+        if self.policy == "sglang":
+            self.waiting.append(job)
+            emitted, wanted = (
+                sum(n) for n in zip(*((len(j.token_times), j.output) for j in self.running), strict=True)
+            )
+            self.share, self.share_step = min(1, (emitted + 20 * len(self.running)) / (wanted + 1)), self.decode_steps
+        else:
+            self.waiting.insert(0, job)
+
+    def fits(self, job, tokens, found):
+        shared = sum(self.block_bytes for block in found if self.holders[block])
+        size, need = self.pool.size_bytes, self.pool.sequence_bytes
+        if self.policy == "vllm":
+            return self.used() + need(job.length if self.limits.admit_whole_prompt else tokens) - shared <= size
+        if self.policy != "sglang":
+            return self.used(lambda j: j.input + j.output - 1) + need(job.input + job.output - 1) - shared <= size
+        if not self.running:
+            self.share, self.share_step = 0.7, self.decode_steps
+            return True
+        least = 0.14 * 0.7
+        share = max(least, self.share - (0.7 - least) / 600 * (self.decode_steps - self.share_step))
+        token_bytes = self.pool.full_bytes_per_token
+        new = sum(min(j.left, 4096) for j in [*self.running, job] if not j.decoding)
+        old = sum(min(j.left, 4096) for j in self.running if j.decoding)
+        return share * old * token_bytes <= size - self.used() - need(job.length) + shared - new * token_bytes
+
+    def grant(self, job, tokens):
+        self.chunks.append((job.computed, tokens))
+        job.computed += tokens
+        self.evict()
+        if job.computed == job.length:
+            self.publish(job)
+
+    def schedule_prompts(self, budget, now_ps, seen_ps):
+        limits = self.limits
+        for job in [job for job in self.running if not job.decoding]:
+            tokens, held = min(job.length - job.computed, budget), job.held
+            job.held = max(held, job.computed + tokens)
+            if self.used() > self.pool.size_bytes:
+                job.held = held
+                self.preempt(job)
+                return
+            self.grant(job, tokens)
+            budget -= tokens
+        slots = limits.max_num_seqs if self.policy == "sglang" else min(limits.max_num_seqs, limits.max_batched_tokens)
+        if not self.running:
+            self.seats = min(slots, len(self.waiting))
+        # The others try the head again in every step. These wait for a request to leave, though it might fit sooner.
+        if self.stuck and (self.policy == "sglang" or not limits.admit_whole_prompt):
+            return
+        while budget and self.waiting and self.waiting[0].ready_ps <= seen_ps and len(self.running) < slots:
+            if self.policy == "static" and not self.seats:
+                return
+            job = self.waiting[0]
+            found, cached, skipped, load_ps = self.look_up(job)
+            if job.length - skipped > budget and not limits.chunked_prefill and not job.preemptions:
+                self.stuck = not self.chunks
+                return
+            tokens = min(job.length - skipped, budget)
+            held = max(skipped + tokens, len(found) * self.block * self.shares)
+            if not self.fits(job, held, found):
+                self.stuck, self.seats = True, 0
+                return
+            self.seats -= 1
+            self.running.append(self.waiting.pop(0))
+            for block in found:
+                if block[0] is job:
+                    self.drop(block)
+            if self.shares:
+                self.hold(job, [block for block in found if block[0] is not job], 0)
+            job.held, job.computed, job.fork = held, skipped, len(found)
+            if job.start_ps < 0:
+                job.start_ps, job.cached = now_ps, cached
+            self.load_ps += load_ps
+            self.grant(job, tokens)
+            budget -= tokens
+
+    def schedule_decodes(self):
+        """True if nobody was preempted."""
+        before = len(self.running)
+        while self.used(lambda job: job.held + job.decoding) > self.pool.size_bytes:
+            if self.policy == "sglang":
+                self.preempt(min(reversed(self.running), key=lambda job: (len(job.token_times), -job.input)))
+            else:
+                self.preempt(self.running[-1])
+        self.decoders = [job for job in self.running if job.decoding]
+        for job in self.decoders:
+            job.held = job.computed = job.length
+        self.evict()
+        return len(self.running) == before
+
+    def begin_step(self, now_ps):
+        seen_ps = self.last_start_ps if self.limits.overlap and self.running else now_ps
+        self.chunks, self.decoders, self.load_ps = [], [], 0
+        if self.policy == "sglang":
+            self.schedule_prompts(self.limits.max_batched_tokens, now_ps, seen_ps)
+            if not self.chunks:
+                self.schedule_decodes()
+        elif self.schedule_decodes():
+            self.schedule_prompts(self.limits.max_batched_tokens - len(self.decoders), now_ps, seen_ps)
+        step_ps = self.cost.step_ps(len(self.decoders), sum(job.length for job in self.decoders), self.chunks)
+        step_ps = max(step_ps, self.load_ps) + min(step_ps, self.load_ps) // self.caching.layers
+        self.last_start_ps, self.end_ps = now_ps, now_ps + step_ps
+        self.decode_steps += bool(self.decoders)
+        self.peak_bytes = max(self.peak_bytes, self.used())
+
+    def end_step(self):
+        now_ps, self.end_ps, finished = self.end_ps, None, []
+        for job in list(self.running):
+            if job.computed == job.length:
+                job.token_times.append(now_ps)
+                job.decoding = True
+                if not job.left:
+                    job.finish_ps = now_ps
+                    self.release(job)
+                    finished.append(job)
+        return finished
+
+    def next_ps(self):
+        if self.end_ps is not None:
+            return self.end_ps
+        return self.waiting[0].ready_ps if self.waiting else math.inf
+
+
+def route(rule, engines, job, last, draw):
+    order = [(last + 1 + offset) % len(engines) for offset in range(len(engines))]
+    loads = [len(engine.running) + len(engine.waiting) for engine in engines]
+    if rule == "round-robin":
+        return order[0]
+    if rule == "random":
+        return int(draw.random() * len(engines))
+    if rule == "least-loaded":
+        return min(order, key=lambda n: loads[n])
+    allowed = [n for n in order if loads[n] <= min(loads) * 1.5 + 4]
+    return min(allowed, key=lambda n: (-engines[n].look_up(job)[1], loads[n]))
+
+
+def run_naively(requests, limits, cost, *, replicas, router, caching, users, think_s, seed):
+    """The jobs in the order of the requests, and the engines."""
+    engines = [Engine(limits, cost, caching) for _ in range(replicas)]
+    arrivals = [0] * users if users else [round(request.arrival_s * 10**12) for request in requests]
+    draw, jobs, last = random.Random(f"router {seed}"), [], -1
+
+    def answered(job):
+        if users:
+            arrivals.append(job.finish_ps + cost.front_end_ps(job.input) + round(think_s * 10**12))
+
+    while len(jobs) < len(requests) or any(job.finish_ps < 0 for job in jobs):
+        now_ps = min([engine.next_ps() for engine in engines] + (arrivals if len(jobs) < len(requests) else []))
+        for engine in engines:
+            if engine.end_ps == now_ps:
+                for job in engine.end_step():
+                    answered(job)
+        while now_ps in arrivals and len(jobs) < len(requests):
+            arrivals.remove(now_ps)
+            job = Job(requests[len(jobs)], now_ps)
+            jobs.append(job)
+            last = job.replica = route(router, engines, job, last, draw)
+            engines[last].submit(job)
+            if job.rejected:
+                answered(job)
+        for engine in engines:
+            if engine.end_ps is None and (engine.running or engine.next_ps() <= now_ps):
+                engine.begin_step(now_ps)
+    return jobs, engines

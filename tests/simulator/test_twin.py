@@ -1,0 +1,81 @@
+"""The leaping simulator against its naive twin, on random engines and loads."""
+
+import os
+import random
+from collections import Counter
+from itertools import pairwise
+
+import numpy as np
+import pytest
+from naive_twin import run_naively
+from toy_engine import PS, ROUTERS, random_caching, random_cost, random_limits, random_requests
+
+from inferplan.simulator import run_fleet
+
+CASES = int(os.environ.get("INFERPLAN_TWIN_CASES", "400"))
+
+
+def random_case(seed):
+    draw = random.Random(seed)
+    limits, cost = random_limits(draw), random_cost(draw)
+    requests = random_requests(draw, draw.randint(1, 40), cost.step_ps(1, 20, ()))
+    options = {
+        "replicas": draw.choice([1, 1, 2, 3]),
+        "router": draw.choice((*ROUTERS, "cache-aware")),
+        "caching": random_caching(draw),
+        "users": draw.choice([None, None, draw.randint(1, 12)]),
+        "think_s": draw.choice([0, draw.randint(0, 50) * PS]),
+        "seed": seed,
+    }
+    return requests, limits, cost, options
+
+
+def compare(seed):
+    requests, limits, cost, options = random_case(seed)
+    turns = []
+    run = run_fleet(requests, limits, cost, keep_gaps=True, watch=turns.append, **options)
+    jobs, engines = run_naively(requests, limits, cost, **options)
+    expected = {
+        "replica": [job.replica for job in jobs],
+        "completed": [not job.rejected for job in jobs],
+        "arrival_ps": [job.arrival_ps for job in jobs],
+        "ready_ps": [job.ready_ps for job in jobs],
+        "start_ps": [job.start_ps for job in jobs],
+        "cached_tokens": [job.cached for job in jobs],
+        "first_token_ps": [job.token_times[0] if job.token_times else -1 for job in jobs],
+        "finish_ps": [job.finish_ps for job in jobs],
+        "preemptions": [job.preemptions for job in jobs],
+    }
+    assert {name: getattr(run.outcomes, name).tolist() for name in expected} == expected, f"seed {seed}"
+    assert run.peak_kv_share == max(engine.peak_bytes for engine in engines) / limits.pool.size_bytes, f"seed {seed}"
+
+    gaps = [after - before for job in jobs for before, after in pairwise(job.token_times)]
+    ours = Counter()
+    for first, slope, steps, sequences in run.gaps.runs().T.astype(int).tolist():
+        for step in range(steps):
+            ours[first + slope * step] += sequences
+    assert ours == Counter(gaps), f"seed {seed}"
+    if gaps:
+        percent = seed % 101
+        assert run.gaps.percentile_ps(percent) == pytest.approx(np.percentile(gaps, percent), rel=1e-12)
+        assert run.gaps.mean_ps() == pytest.approx(np.mean(gaps), rel=1e-12)
+
+    hybrid = limits.pool.window_tokens or limits.pool.state_bytes
+    hits = sum(job.cached > 0 for job in jobs)
+    return Counter(
+        {
+            f"{limits.policy} preemptions": sum(expected["preemptions"]),
+            f"{options['caching'].reuse} hits": hits,
+            "checkpoint hits": hits if hybrid and not options["caching"].tiers else 0,
+            "rejections": sum(job.rejected for job in jobs),
+            "leaps": sum(turn.steps > 1 for turn in turns),
+        }
+    )
+
+
+def test_every_time_and_count_equals_the_twins():
+    seen = sum(map(compare, range(CASES)), Counter())
+    for event in ("prefix", "blend", "blend-first-miss", "checkpoint"):
+        assert seen[f"{event} hits"] > 30
+    assert min(seen["vllm preemptions"], seen["sglang preemptions"], seen["rejections"], seen["leaps"]) > 30
+    assert seen["trtllm preemptions"] == seen["llama.cpp preemptions"] == seen["off hits"] == 0

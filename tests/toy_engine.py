@@ -1,0 +1,111 @@
+"""Made-up engines and loads, small enough to work out by hand or to run step by step."""
+
+import random
+from dataclasses import dataclass
+
+from inferplan.physics.contract import Limits, Pool
+from inferplan.simulator import Caching, Tier
+from inferplan.workloads import Request
+
+PS = 1e-12
+POLICIES = ("vllm", "sglang", "trtllm", "llama.cpp")
+ROUTERS = ("round-robin", "random", "least-loaded", "cache-aware")
+
+
+@dataclass(frozen=True)
+class ToyCost:
+    """In picoseconds. Context stops costing at `window` tokens a sequence, which bends the line."""
+
+    step: int = 100
+    per_token: int = 0
+    per_context: int = 0
+    window: int = 10**9
+    intake: int = 0
+    front_end: int = 0
+    leaps: bool = True
+
+    def step_ps(self, decoding, context, chunks):
+        prompts = sum(new * self.per_token + cached * self.per_context for cached, new in chunks)
+        return self.step + decoding * self.per_token + min(context, decoding * self.window) * self.per_context + prompts
+
+    def decode_line(self, decoding, context):
+        first, room = self.step_ps(decoding, context, ()), decoding * self.window - context
+        slope, steps = (decoding * self.per_context, room // decoding + 1) if room > 0 else (0, 10**9)
+        return first, slope, steps if self.leaps else 1
+
+    def intake_ps(self, input_tokens):
+        return self.intake
+
+    def front_end_ps(self, input_tokens):
+        return self.front_end
+
+
+def toy_limits(pool_tokens=10**6, block=1, seqs=1000, budget=10**5, context=10**6, **options):
+    """One byte a token."""
+    return Limits(options.pop("pool", Pool(pool_tokens, block, 1)), seqs, budget, context, **options)
+
+
+def random_limits(draw: random.Random):
+    shape = draw.choice(["full", "full", "windowed", "only windowed", "recurrent"])
+    full = 0 if shape == "only windowed" else draw.randint(1, 3)
+    window = draw.randint(1, 3) if "windowed" in shape else 0
+    pool = Pool(
+        size_bytes=draw.choice([60, 100, 100, 150, 150, 300, 2000]) * (full + window) + draw.randint(0, 5),
+        block_tokens=draw.choice([1, 2, 4, 7, 16]),
+        full_bytes_per_token=full,
+        window_bytes_per_token=window,
+        window_tokens=draw.randint(1, 40) if window else 0,
+        state_bytes=draw.randint(1, 30) if shape == "recurrent" else 0,
+    )
+    return Limits(
+        pool,
+        max_num_seqs=draw.choice([1, 3, 8, 100, 100, 100]),
+        max_batched_tokens=draw.choice([5, 16, 40, 1000]),
+        max_model_len=draw.choice([80, 1000, 1000]),
+        policy=draw.choice(("vllm", "vllm", "sglang", *POLICIES)),
+        chunked_prefill=draw.random() < 0.8,
+        admit_whole_prompt=draw.random() < 0.7,
+        overlap=draw.random() < 0.5,
+        static_batching=draw.random() < 0.1,
+    )
+
+
+def random_cost(draw: random.Random):
+    """The tiny ones make events fall on the same instant."""
+    scale = draw.choice([1, 1, 100])
+    return ToyCost(
+        step=draw.randint(1, 5 * scale),
+        per_token=draw.randint(0, scale),
+        per_context=draw.randint(0, scale // 20 + draw.randint(0, 1)),
+        window=draw.choice([30, 10**9]),
+        intake=draw.choice([0, draw.randint(0, 10 * scale)]),
+        front_end=draw.choice([0, draw.randint(0, 10 * scale)]),
+    )
+
+
+def random_caching(draw: random.Random):
+    reuse = draw.choice(["off", "prefix", "prefix", "prefix", "blend", "blend-first-miss"])
+    tiers = (Tier(draw.randint(10, 150), draw.randint(0, 2)), Tier(draw.randint(100, 600), draw.randint(2, 9)))
+    return Caching(reuse, tiers[: draw.randint(reuse.startswith("blend"), 2)], draw.choice([0.15, 0.5]), 8)
+
+
+def random_requests(draw: random.Random, count, step_ps):
+    """Unique prompts, repeated ones, shuffled documents, and later turns of earlier chats."""
+    texts = [(number, draw.randint(1, 20)) for number in range(-2, 4)]
+    sharing, gap_ps = draw.choice([0, 0.5, 1]), draw.choice([0, 0, 1, 5, 40]) * step_ps
+    outputs = draw.choice([(1, 2, 10, 50), (50,)])
+    requests, now_ps = [], 0
+    for number in range(count):
+        now_ps += draw.randint(0, gap_ps)
+        pieces, output, output_id = (), draw.randint(1, draw.choice(outputs)), 100 + number
+        if draw.random() < sharing:
+            pieces = tuple(draw.sample(texts[: draw.choice([3, 6])], draw.randint(1, 3)))
+            earlier = draw.choice(requests) if requests else None
+            if earlier and earlier.pieces and earlier.input_tokens < 50 and draw.random() < 0.5:
+                if draw.random() < 0.3:
+                    pieces, output, output_id = earlier.pieces, earlier.output_tokens, earlier.output_id
+                else:
+                    pieces = (*earlier.pieces, (earlier.output_id, earlier.output_tokens), draw.choice(texts))
+        unique = draw.choice([0, 0, draw.randint(1, 20)]) if pieces else draw.randint(1, draw.choice([5, 45]))
+        requests.append(Request(now_ps * PS, sum(n for _, n in pieces) + unique, output, pieces, output_id))
+    return requests
