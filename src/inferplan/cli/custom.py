@@ -31,4 +31,4 @@ def _custom(figures: dict[str, Any], count: int | None) -> Hardware:
         raise InferplanError(f"--on custom needs {' and '.join(missing)}")
     stack = checks.one_of("stack", figures.get("stack", "cuda"), STACKS)
     link = "none" if stack in ("metal", "cpu") else "pcie"
-    return Hardware("custom", **figures | {"stack": stack}, unified=stack == "metal", link=link, count=count)
+    return Hardware("custom", **figures, unified=stack == "metal", link=link, count=count)

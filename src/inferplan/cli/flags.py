@@ -3,8 +3,6 @@
 from dataclasses import dataclass, fields, replace
 from typing import TYPE_CHECKING, Annotated, Any
 
-import typer
-
 from inferplan.cli.spelling import as_flags, flag
 from inferplan.errors import InferplanError
 
@@ -20,14 +18,28 @@ LOCAL, CACHING, LOAD, TRACE = "llama.cpp and MLX", "Caching and routing", "Load"
 SHARING, TARGET, OUTPUT = "What prompts share", "Latency target", "Output"
 
 
-def option(panel: str | None, metavar: str, help: str, *names: str) -> Any:
-    """A flag, for use in `Annotated`. Without `names` it is named after its parameter."""
-    return typer.Option(*names, metavar=metavar or None, help=help, rich_help_panel=panel, show_default=False)
+@dataclass(frozen=True)
+class Spec:
+    """How a parameter appears on the command line."""
+
+    panel: str
+    metavar: str
+    help: str
+    names: tuple[str, ...] = ()
+    positional: bool = False
 
 
-ModelName = Annotated[
-    str, typer.Argument(metavar="MODEL", help="A catalog name, Hugging Face id, folder, config.json or .gguf file.")
-]
+def option(panel: str | None, metavar: str, help: str, *names: str) -> Spec:
+    """A flag, for use in `Annotated`. Without `names` it is named after its parameter. A list can be repeated."""
+    return Spec(panel or "Options", metavar, help, names)
+
+
+def argument(metavar: str, help: str) -> Spec:
+    """A positional argument, for use in `Annotated`. A list takes all that are given."""
+    return Spec("Arguments", metavar, help, positional=True)
+
+
+ModelName = Annotated[str, argument("MODEL", "A catalog name, Hugging Face id, folder, config.json or .gguf file.")]
 Json = Annotated[bool, option(OUTPUT, "", "Print the result as JSON, and nothing else.", "--json")]
 
 
@@ -117,7 +129,7 @@ class DeploymentFlags(HardwareFlags):
     host_bandwidth_gb_s: Annotated[float | None, option(LOCAL, "GB/S", "Of the RAM that layers run from.")] = None
     micro_batch: Annotated[str | None, option(LOCAL, "N", "Prompt tokens in one pass.")] = None
     flash_attention: Annotated[
-        bool | None, option(LOCAL, "", "Default: on.", "--flash-attention/--no-flash-attention")
+        bool | None, option(LOCAL, "", "Default: on.", "--flash-attention", "--no-flash-attention")
     ] = None
     reuse: Annotated[str | None, option(CACHING, "RULE", "off, prefix (the default), blend, blend-first-miss.")] = None
     recompute_share: Annotated[float | None, option(CACHING, "SHARE", "Of blended tokens. Default: 0.15.")] = None

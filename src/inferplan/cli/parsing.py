@@ -1,102 +1,149 @@
-"""Hand one command to typer: expand its groups of flags, print its help, and word its errors."""
+"""From a command's signature to its parser and its help.
 
+This is argparse rather than typer, which takes longer to start than `estimate` is allowed for its whole answer.
+"""
+
+import argparse
 import dataclasses
 import inspect
-from collections.abc import Callable
-from typing import Annotated, Any, get_args, get_origin, get_type_hints
+import re
+from collections.abc import Callable, Iterator
+from types import NoneType, UnionType
+from typing import Annotated, Any, NamedTuple, NoReturn, Union, get_args, get_origin
 
-import typer
-from typer.core import TyperCommand
-
+from inferplan import checks, names
 from inferplan.cli import output, tables
-from inferplan.cli.flags import Flags, Only, Without
+from inferplan.cli.flags import Flags, Only, Spec
 from inferplan.cli.spelling import error_line
 from inferplan.errors import InferplanError
 
-_OWN_PANEL = "Options"
+Command = Callable[..., int | None]
+_HELP = ("--help", "-h")
+_REQUIRED = inspect.Parameter.empty
 
 
-def run(name: str, function: Callable[..., None], arguments: list[str]) -> int:
-    command = build(name, function)
+class Parameter(NamedTuple):
+    name: str
+    kind: type  # of one value
+    repeats: bool
+    default: Any
+    spec: Spec
+    group: str | None  # the command's parameter that it is a field of
+
+    @property
+    def flags(self) -> tuple[str, ...]:
+        """Its spellings, the usual one first. A positional argument has none."""
+        return () if self.spec.positional else self.spec.names or ("--" + self.name.replace("_", "-"),)
+
+
+def run(name: str, command: Command, arguments: list[str]) -> int:
+    parameters = list(parameters_of(command))
+    if any(word in _HELP for word in arguments):
+        _print_help(name, inspect.getdoc(command) or "", parameters)
+        return 0
+    values = _parse(name, parameters, arguments)
+    keywords = {item.name: values[item.name] for item in parameters if item.group is None}
+    for group, kind in _groups(command).items():
+        keywords[group] = kind(**{item.name: values[item.name] for item in parameters if item.group == group})
     try:
-        with command.make_context(f"inferplan {name}", arguments) as context:
-            command.invoke(context)
-    except typer.Exit as stop:
-        return stop.exit_code
-    except typer.TyperException as error:
-        message = error.format_message().rstrip(".")
-        raise InferplanError(f"{message[:1].lower()}{message[1:]}; see 'inferplan {name} --help'") from None
+        return command(**keywords) or 0
     except InferplanError as error:
-        flags = {param.name: param.opts[0] for param in command.params if param.name and param.opts[0].startswith("-")}
-        error.args = (error_line(error, flags),)
+        error.args = (error_line(error, {item.name: item.flags[0] for item in parameters if item.flags}),)
         raise
-    return 0
 
 
-def build(name: str, function: Callable[..., None]) -> Any:
-    """The typer command for `function`."""
-    app = typer.Typer(add_completion=False)
-    app.command(name, cls=_Command, context_settings={"help_option_names": ["--help", "-h"]})(_expanded(function))
-    return typer.main.get_command(app)
-
-
-def _expanded(function: Callable[..., None]) -> Callable[..., None]:
-    """`function` with a parameter for each flag of each group that it takes."""
-    hints = get_type_hints(function, include_extras=True)
-    groups: dict[str, tuple[type[Flags], list[str]]] = {}
-    parameters = []
-    for name, parameter in inspect.signature(function).parameters.items():
-        kind, *choices = get_args(hints[name]) if get_origin(hints[name]) is Annotated else (hints[name],)
-        if not (isinstance(kind, type) and issubclass(kind, Flags)):
-            parameters.append(parameter.replace(kind=parameter.KEYWORD_ONLY, annotation=hints[name]))
+def parameters_of(command: Command) -> Iterator[Parameter]:
+    """Every argument and flag of a command, with its groups spelled out."""
+    groups = _groups(command)
+    for name, parameter in inspect.signature(command).parameters.items():
+        if name not in groups:
+            yield _parameter(name, parameter.annotation, parameter.default, None)
             continue
-        picks = [choice for choice in choices if isinstance(choice, Only | Without)]
-        fields = [field for field in dataclasses.fields(kind) if all(pick.keeps(field.name) for pick in picks)]
-        groups[name] = kind, [field.name for field in fields]
-        parameters += [
-            inspect.Parameter(field.name, parameter.KEYWORD_ONLY, default=field.default, annotation=field.type)
-            for field in fields
-        ]
-
-    def call(**values: Any) -> None:
-        grouped = {name: kind(**{key: values.pop(key) for key in keys}) for name, (kind, keys) in groups.items()}
-        function(**values, **grouped)
-
-    call.__doc__ = function.__doc__
-    call.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
-    vars(call)["__signature__"] = inspect.Signature(parameters)
-    return call
+        picks: tuple[Only, ...] = get_args(parameter.annotation)[1:]
+        for field in dataclasses.fields(groups[name]):
+            if all(pick.keeps(field.name) for pick in picks):
+                yield _parameter(field.name, field.type, field.default, name)
 
 
-class _Command(TyperCommand):
-    def format_help(self, ctx: Any, formatter: Any) -> None:
-        """Typer's boxes cut long flags short on a narrow terminal, so the panels are plain lists."""
-        params: list[Any] = [param for param in self.params if not getattr(param, "hidden", False)]
-        arguments = [param for param in params if param.param_type_name == "argument"]
-        usage = "".join(f" {_metavar(param)}" if param.required else f" [{_metavar(param)}]" for param in arguments)
-        output.say(output.bold("Usage:"), f" {ctx.command_path}{usage} [FLAGS]")
-        for paragraph in (self.help or "").split("\n\n"):
-            output.blank()
-            if paragraph.startswith(" "):  # examples
-                for line in paragraph.splitlines():
-                    output.verbatim(line.strip())
-            else:
-                output.say(" ".join(paragraph.split()))
-        panels = {"Arguments": [(output.accent(_metavar(param)), param.help or "") for param in arguments]}
-        for param in params:
-            if param not in arguments:
-                panels.setdefault(param.rich_help_panel or _OWN_PANEL, []).append(_help_row(param))
-        for title, rows in panels.items():
-            if rows:
-                output.heading(title)
-                tables.fields(rows, indent=2, label_width=26)
+def _groups(command: Command) -> dict[str, type[Flags]]:
+    hints = {name: parameter.annotation for name, parameter in inspect.signature(command).parameters.items()}
+    kinds = {name: get_args(hint)[0] if get_origin(hint) is Annotated else hint for name, hint in hints.items()}
+    return {name: kind for name, kind in kinds.items() if isinstance(kind, type) and issubclass(kind, Flags)}
 
 
-def _metavar(param: Any) -> str:
-    return str(param.metavar or param.name.upper())
+def _parameter(name: str, hint: Any, default: Any, group: str | None) -> Parameter:
+    kind, spec = get_args(hint)
+    if get_origin(kind) in (Union, UnionType):
+        (kind,) = (member for member in get_args(kind) if member is not NoneType)
+    repeats = get_origin(kind) is list
+    return Parameter(name, get_args(kind)[0] if repeats else kind, repeats, default, spec, group)
 
 
-def _help_row(param: Any) -> tuple[Any, str]:
-    value = "" if param.is_flag else f" {param.metavar or 'VALUE'}"
-    default = "" if param.is_flag or param.default in (None, ()) else f" Default: {param.default}."
-    return (output.accent(", ".join([*param.opts, *param.secondary_opts])), value), f"{param.help or ''}{default}"
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        if lacking := re.fullmatch(r"argument ([^/:]+).*: expected one argument", message):
+            message = f"{lacking[1]} needs a value"
+        raise InferplanError(f"{message}; see '{self.prog} --help'")
+
+
+def _parse(name: str, parameters: list[Parameter], arguments: list[str]) -> dict[str, Any]:
+    parser = _Parser(f"inferplan {name}", usage="", add_help=False, allow_abbrev=False)
+    for item in parameters:
+        if not item.flags:
+            parser.add_argument(item.name, nargs="*" if item.repeats else "?")
+        elif item.kind is bool:
+            for spelling in item.flags:
+                turns_on = spelling == item.flags[0] or not spelling.startswith("--no-")
+                parser.add_argument(spelling, dest=item.name, action="store_const", const=turns_on)
+        else:
+            parser.add_argument(*item.flags, dest=item.name, action="append" if item.repeats else "store")
+    given, unknown = parser.parse_known_intermixed_args(arguments)
+    if stray := [word.partition("=")[0] for word in unknown if re.match(r"--?[^\d.]", word)]:
+        known = [spelling for item in parameters for spelling in item.flags]
+        raise names.unknown("flag", stray[0], known, argument="flag", hint=f"see '{parser.prog} --help'")
+    if unknown:
+        parser.error(f"unexpected word {checks.quoted(unknown[0])}; put quotes around a name that has spaces")
+    values = {}
+    for item in parameters:
+        text = getattr(given, item.name)
+        if text not in (None, []):
+            values[item.name] = [_value(item, one) for one in text] if item.repeats else _value(item, text)
+        elif item.default is _REQUIRED:
+            parser.error(f"missing {item.flags[0] if item.flags else item.spec.metavar}")
+        else:
+            values[item.name] = item.default
+    return values
+
+
+def _value(item: Parameter, text: Any) -> Any:
+    if item.kind is int and re.fullmatch(r"[1-9]\d{0,2}(,\d{3})+", text):
+        text = text.replace(",", "")
+    try:
+        return item.kind(text)
+    except ValueError:
+        wanted = "a whole number" if item.kind is int else "a number such as 1500 or 0.5"
+        name = item.flags[0] if item.flags else item.spec.metavar
+        raise InferplanError(f"{name} must be {wanted}, not {checks.quoted(text)}") from None
+
+
+def _print_help(name: str, description: str, parameters: list[Parameter]) -> None:
+    usage = ["inferplan", name]
+    for item in parameters:
+        word = f"{item.flags[0]} {item.spec.metavar}" if item.flags else item.spec.metavar + "..." * item.repeats
+        usage += [word] if item.default is _REQUIRED else [] if item.flags else [f"[{word}]"]
+    output.say(output.bold("Usage: "), " ".join([*usage, "[FLAGS]"]))
+    for paragraph in description.split("\n\n"):
+        output.blank()
+        if paragraph.startswith(" "):  # examples
+            output.verbatim(inspect.cleandoc(f"\n{paragraph}"), indent=2)
+        else:
+            output.say(" ".join(paragraph.split()))
+    panels: dict[str, list[tuple[output.Text, str]]] = {}
+    for item in parameters:
+        label = output.accent(", ".join(item.flags)), " " * bool(item.flags) + item.spec.metavar
+        shows_default = item.kind is not bool and item.default not in (None, _REQUIRED)
+        help = item.spec.help + (f" Default: {item.default}." if shows_default else "")
+        panels.setdefault(item.spec.panel, []).append((label, help))
+    for title, rows in panels.items():
+        output.heading(title)
+        tables.fields(rows, indent=2, label_width=26)

@@ -36,7 +36,7 @@ def error_line(error: InferplanError, flags: Mapping[str, str]) -> str:
     if argument in ("model", "hardware", "profile") and _ABOUT_A_FILE.search(text.partition(": ")[0]):
         return text  # the names in it are the file's keys
     text = as_flags(text, flags)
-    if argument not in flags:
+    if argument is None or argument not in flags:
         return text
     text = re.sub(rf"^{argument}(?= (must|is|needs)\b)", flags[argument], text)
     return text if flags[argument] in text else f"{flags[argument]}: {text}"

@@ -16,7 +16,7 @@ def fields(rows: Sequence[tuple[Text, Text]], *, indent: int = 0, label_width: i
     if width - start < _LEAST_VALUE_COLUMNS:
         start = indent + _GAP
     for label, value in rows:
-        lead = [" " * indent, *output.spans(label)]
+        lead = [Span(" " * indent), *output.spans(label)]
         lines = output.wrap(value, width - start)
         if output.length(lead) + _GAP > start and output.length(lead) > indent:
             output.line(lead)
