@@ -201,7 +201,9 @@ def kv_format(name: str) -> KvFormat:
     return KV_FORMATS[found]
 
 
-def format_of_gguf_type(tensor_type: str) -> WeightFormat:
-    """The format that stands for a ggml tensor type: the usual mix built on it."""
-    mixes = (mix for mix, base in GGUF_MIXES.items() if base == tensor_type)
-    return weight_format(next(mixes, tensor_type))
+def format_of_gguf_type(tensor_type: str, mix: WeightFormat | None = None) -> WeightFormat:
+    """The format that stands for a ggml tensor type: `mix` if that is built on it, or else the type's usual mix."""
+    if mix and GGUF_MIXES.get(mix.name) == tensor_type:
+        return mix
+    usual = (name for name, base in GGUF_MIXES.items() if base == tensor_type)
+    return weight_format(next(usual, tensor_type))

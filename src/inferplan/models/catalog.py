@@ -10,7 +10,7 @@ from typing import Any
 from inferplan import names
 from inferplan.checks import quoted
 from inferplan.errors import InferplanError
-from inferplan.formats import weight_format
+from inferplan.formats import WeightFormat, weight_format
 from inferplan.models.encoding import decode
 from inferplan.models.model import Checkpoint, Model
 
@@ -54,11 +54,16 @@ def find(text: str) -> Model | None:
         return model
     if (ending := _FORMAT_AT_END.search(text)) and (model := _by_name(text[: ending.start()])):
         format = weight_format(ending[1])
-        if format.name == model.checkpoint.format:
-            return model
-        note = f"{quoted(text)} was taken as {model.name} in a typical {format.name} checkpoint"
-        return replace(model, checkpoint=Checkpoint(format.name, gguf=format.family == "gguf"), notes=(note,))
+        return model if format.name == model.checkpoint.format else _in_format(model, format, text)
     return None
+
+
+def _in_format(model: Model, format: WeightFormat, text: str) -> Model:
+    """The catalog does not know who publishes this checkpoint, so its source is a path for the user to fill."""
+    checkpoint = Checkpoint(format.name, gguf=format.family == "gguf")
+    source = f"./{model.name}-{format.name}{'.gguf' if checkpoint.gguf else ''}"
+    note = f"{quoted(text)} was taken as a typical {format.name} checkpoint of {model.name}, kept at {source}"
+    return replace(model, checkpoint=checkpoint, hub_id=None, source=source, notes=(note,))
 
 
 def _by_name(text: str) -> Model | None:

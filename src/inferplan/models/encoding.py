@@ -57,4 +57,4 @@ def _checkpoint(data: dict[str, Any], tied: bool) -> Checkpoint:
     if "weights" not in data:
         return Checkpoint(**data)
     parts = {part: Stored(count, size, WEIGHT_FORMATS[name]) for part, (count, size, name) in data["weights"].items()}
-    return Checkpoint(**data | {"weights": Weights(WEIGHT_FORMATS[data["format"]], False, tied, **parts)})
+    return Checkpoint(data["format"], data.get("kv"), Weights(WEIGHT_FORMATS[data["format"]], False, tied, **parts))

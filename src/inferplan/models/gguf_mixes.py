@@ -35,7 +35,7 @@ class Mix:
         chosen = self._type(tensor)
         if tensor.matrix.inputs % GGUF_TYPES[chosen].block:
             chosen = _FALLBACKS.get(chosen, "iq4_nl") if tensor.matrix.inputs % 32 == 0 else "f16"
-        return Storage(self.format if chosen == self.base else format_of_gguf_type(chosen), GGUF_TYPES[chosen].bits)
+        return Storage(format_of_gguf_type(chosen, self.format), GGUF_TYPES[chosen].bits)
 
     def _type(self, tensor: Tensor) -> str:
         name = tensor.matrix.name

@@ -64,7 +64,7 @@ def _block(tables: list[dict[str, Any]], side_file: object) -> Block:
     side = side_file.get("quantization", side_file) if isinstance(side_file, dict) else None
     if isinstance(own.get("quantization"), dict):
         own = own | own["quantization"]
-    return {"quant_method": "modelopt", **side, **own} if isinstance(side, dict) and side else own
+    return {"quant_method": "modelopt", **side, **own} if isinstance(side, dict) and "quant_algo" in side else own
 
 
 def _checkpoint(model: Model, scheme: Scheme, block: Block, unquantized: WeightFormat) -> Checkpoint:

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
+from inferplan import files
 from inferplan.checks import quoted
 from inferplan.errors import InferplanError
 from inferplan.models.config.families import Family, find_family
@@ -14,6 +15,8 @@ from inferplan.models.config.towers import tower_parameters
 from inferplan.models.config.values import Config, Stated, interpret
 from inferplan.models.model import Model
 
+CONFIG_LIMIT_MIB = 16  # one that lists the format of every expert comes to 8
+_MAX_VALUES = 1_000_000
 _TEXT_KEYS = ("text_config", "llm_config", "language_config", "thinker_config")
 _MAIN_SIZES = ("hidden_size", "num_hidden_layers", "num_attention_heads", "intermediate_size", "vocab_size")
 _GENERATES = re.compile(r"CausalLM|LMHead|ConditionalGeneration|ImageTextToText|Chat", re.IGNORECASE)
@@ -23,11 +26,21 @@ _MAX_DEPTH = 32
 _LISTED = 6
 
 
+def parse(text: str, place: str) -> Any:
+    """JSON, provided that it cannot take much memory: each value costs many times its few characters."""
+    if text.startswith("version https://git-lfs"):
+        raise _refusal(place, "it is a Git LFS pointer, not the file itself")
+    if sum(map(text.count, ",[{")) > _MAX_VALUES:
+        raise _refusal(place, f"it holds more than {_MAX_VALUES:,} values, which no model's config does")
+    parsed = files.parse_json(text, place)
+    _check_depth(parsed, place)
+    return parsed
+
+
 def read_config(raw: object, name: str, place: str, side_file: object = None) -> Model:
     """`place` names the config in errors. `side_file` is the parsed hf_quant_config.json, where there is one."""
     if not isinstance(raw, dict):
         raise _refusal(place, "it is not a model's config.json, which holds a JSON object")
-    check_depth(raw, place)
     tables = _tables_down_to_text(raw)
     text = tables[-1]
     family = find_family(_model_types(tables), _architecture(text))
@@ -56,7 +69,7 @@ def read_config(raw: object, name: str, place: str, side_file: object = None) ->
     return replace(model, checkpoint=checkpoint, warnings=tuple(warnings))
 
 
-def check_depth(value: object, place: str) -> None:
+def _check_depth(value: object, place: str) -> None:
     level = [value]
     for _ in range(_MAX_DEPTH):
         containers = (

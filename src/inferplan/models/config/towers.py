@@ -16,7 +16,7 @@ _DEPTH = (
     "num_blocks",
 )
 _MLP_WIDTH = ("vt_intermediate_size", "intermediate_size", "encoder_ffn_dim")
-_CLASS_DEFAULTS = {
+_CLASS_DEFAULTS: dict[str, dict[str, Any]] = {
     "clip_vision_model": {"hidden_size": 768, "num_hidden_layers": 12},
     "siglip_vision_model": {"hidden_size": 768, "num_hidden_layers": 12},
     "pixtral": {"hidden_size": 1024, "num_hidden_layers": 24, "hidden_act": "silu"},

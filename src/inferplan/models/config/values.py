@@ -22,6 +22,10 @@ _LIMITS = {
     "max_position_embeddings": 2**31,
     "sliding_window": 2**31,
     "attention_chunk_size": 2**31,
+    # As GGUF names them
+    "block_count": MAX_LAYERS,
+    "context_length": 2**31,
+    "attention.sliding_window": 2**31,
 }
 
 
