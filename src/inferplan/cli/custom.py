@@ -1,25 +1,33 @@
-"""Hardware described, or amended, by flags."""
+"""What `--on` takes beyond the library's names: hardware described by flags, and a Mac known only by its memory."""
 
+import re
 from dataclasses import replace
 from typing import Any
 
-from inferplan import checks
+from inferplan import checks, names
 from inferplan.cli.spelling import flag
 from inferplan.errors import InferplanError
-from inferplan.hardware import Hardware, load_hardware
+from inferplan.hardware import Hardware, accelerators, load_hardware
 from inferplan.hardware.device import STACKS
 
 _NEEDED = ("memory_gb", "bandwidth_gb_s", "tflops_16")
+_CUSTOM = re.compile(r"(?:(\d{1,9})x)?custom", re.ASCII)
+_SIZE = r"(?:(\d{1,4})gb?)?"
+_MAC = re.compile(rf"{_SIZE}(?:apple(?:silicon)?|(?:apple)?i?mac(?:book)?(?:air|pro|mini|studio)?){_SIZE}", re.ASCII)
 
 
-def described(name: str, figures: dict[str, Any]) -> Hardware:
-    """The hardware called `name` with `figures` in place of its own. `custom` and `2xcustom` have only those."""
-    count, custom, rest = name.strip().lower().partition("custom")
-    if custom and not rest and (not count or (count.endswith("x") and count[:-1].isdecimal() and len(count) < 9)):
-        return _custom(figures, int(count[:-1]) if count else None)
+def described(name: str, figures: dict[str, Any]) -> list[Hardware]:
+    """The hardware called `name`, with `figures` in place of its own. Only a Mac without a chip gives several."""
+    if custom := _CUSTOM.fullmatch(names.squash(name)):
+        return [_custom(figures, int(custom[1]) if custom[1] else None)]
     if "stack" in figures:
         raise InferplanError("--stack is for --on custom; a known card has its own")
-    hardware = load_hardware(name)
+    if mac := _MAC.fullmatch(names.squash(name)):
+        return [_amended(chip, figures) for chip in _macs(figures.get("memory_gb") or int(mac[1] or mac[2] or 0))]
+    return [_amended(load_hardware(name), figures)]
+
+
+def _amended(hardware: Hardware, figures: dict[str, Any]) -> Hardware:
     if "memory_gb" in figures:
         hardware = hardware.with_memory(figures["memory_gb"])
     rates = {key: value for key, value in figures.items() if key != "memory_gb"}
@@ -32,3 +40,20 @@ def _custom(figures: dict[str, Any], count: int | None) -> Hardware:
     stack = checks.one_of("stack", figures.get("stack", "cuda"), STACKS)
     link = "none" if stack in ("metal", "cpu") else "pcie"
     return Hardware("custom", **figures, unified=stack == "metal", link=link, count=count)
+
+
+def _macs(memory_gb: float) -> list[Hardware]:
+    """The chips sold with this memory. Of those that differ only in GPU cores, the one with the most."""
+    chips = [chip for chip in accelerators() if chip.stack == "metal"]
+    sold = {
+        (chip.name.rpartition("-")[0], chip.bandwidth_gb_s): chip.with_memory(memory_gb)
+        for chip in chips
+        if memory_gb in (chip.memory_options_gb or (chip.memory_gb,))
+    }
+    if not sold:
+        sizes = ", ".join(f"{gb:g}" for gb in sorted({gb for chip in chips for gb in chip.memory_options_gb}))
+        raise InferplanError(
+            f"which Mac? Give its memory ({sizes} GB) as in --on mac-24gb, or its chip too as in --on m4-pro-24gb "
+            "(About This Mac shows both), or run this on it with --on this"
+        )
+    return list(sold.values())

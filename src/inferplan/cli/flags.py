@@ -11,8 +11,6 @@ if TYPE_CHECKING:
     from inferplan.hardware import Hardware
     from inferplan.workloads import SLO, Workload
 
-DEFAULT_INPUT_TOKENS, DEFAULT_OUTPUT_TOKENS = 1000, 250
-
 HARDWARE, ENGINE, LAYOUT, LIMITS = "Hardware", "Engine and formats", "Parallelism", "Memory and batch limits"
 LOCAL, CACHING, LOAD, TRACE = "llama.cpp and MLX", "Caching and routing", "Load", "Traces"
 SHARING, TARGET, OUTPUT = "What prompts share", "Latency target", "Output"
@@ -76,7 +74,8 @@ class HardwareFlags(Flags):
         option(
             HARDWARE,
             "NAME",
-            "A card (h100, 'RTX 4090', m4-pro), several (4xl40s), an instance (g6e.xlarge), a .toml file, "
+            "A card (h100, 'RTX 4090'), several (4xl40s), an instance (g6e.xlarge), a Mac (m4-pro-24gb, or mac-24gb "
+            "for every chip of that size), a .toml file, "
             "'this' for this machine, or 'custom' with the next three flags.",
             "--on",
             "--hardware",
@@ -95,12 +94,15 @@ class HardwareFlags(Flags):
         if not self.hardware:
             raise InferplanError("give the hardware, such as --on h100, --on g6e.xlarge or --on this")
         figures = self.stated("memory_gb", "bandwidth_gb_s", "tflops_16", "tflops_8", "stack")
-        return [described(name, figures) for name in self.hardware]
+        return [machine for name in self.hardware for machine in described(name, figures)]
 
     def machine(self) -> "Hardware":
         if len(self.hardware or ()) > 1:
             raise InferplanError("this command takes one --on; 'inferplan estimate' compares several")
-        return self.machines()[0]
+        first, *others = self.machines()
+        if others:
+            raise InferplanError(f"name the Mac's chip: {', '.join(mac.label for mac in (first, *others))}")
+        return first
 
 
 @dataclass(frozen=True)
@@ -193,6 +195,8 @@ class WorkloadFlags(Flags):
 
     def lengths(self) -> dict[str, Any]:
         """`input_tokens` and `output_tokens`, stated or not."""
+        from inferplan.answers.estimate import DEFAULT_INPUT_TOKENS, DEFAULT_OUTPUT_TOKENS
+
         defaults = {"input_tokens": DEFAULT_INPUT_TOKENS, "output_tokens": DEFAULT_OUTPUT_TOKENS}
         return defaults | self.stated(*defaults)
 

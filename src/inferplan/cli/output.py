@@ -18,6 +18,7 @@ from inferplan.records import plain
 _PROSE_COLUMNS = 100
 _UNLIMITED_COLUMNS = 10_000
 _LEAST_COLUMNS = 20
+_NO_BREAK = "\u00a0"
 _BOLD, _DIM, _RED, _GREEN, _YELLOW, _BLUE, _MAGENTA, _CYAN = "1", "2", "1;31", "1;32", "33", "34", "35", "36"
 _FILLS, _ASCII_FILLS, _FILL_STYLES = "█▓▒░", "#=+:", (_BLUE, _MAGENTA, _CYAN, "32")
 
@@ -81,8 +82,17 @@ def spans(text: Text) -> list[Span]:
     return [Span(printable(part.text), part.style) for part in styled if part.text]
 
 
+def unbroken(text: str) -> str:
+    """`text`, to be kept on one line."""
+    return text.replace(" ", _NO_BREAK)
+
+
 def printable(text: str) -> str:
-    return text if text.isprintable() else "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+    return text if text.isprintable() else "".join(map(_escaped, text))
+
+
+def _escaped(letter: str) -> str:
+    return letter if letter.isprintable() or letter == _NO_BREAK else ascii(letter)[1:-1]
 
 
 def length(text: Text) -> int:
@@ -124,7 +134,8 @@ def line(text: Text, stream: TextIO | None = None) -> None:
     if parts:
         parts[-1] = Span(parts[-1].text.rstrip(), parts[-1].style)
     coloured = _takes_colour(stream)
-    print("".join(f"\x1b[{style}m{text}\x1b[0m" if style and coloured else text for text, style in parts), file=stream)
+    joined = "".join(f"\x1b[{style}m{text}\x1b[0m" if style and coloured else text for text, style in parts)
+    print(joined.replace(_NO_BREAK, " "), file=stream)
 
 
 def _takes_colour(stream: TextIO) -> bool:
@@ -159,6 +170,7 @@ def bullets(sentences: Iterable[str], style: Callable[[str], str | Span] = str) 
 def in_words(sentence: str) -> str:
     from inferplan.cli.flags import in_flags
 
+    sentence = re.sub(r"^(the|an?|no|this|each|one)\b(?!-)", lambda word: word[0].capitalize(), sentence)
     return in_flags(sentence if sentence.endswith((".", "?")) else f"{sentence}.")
 
 
@@ -205,7 +217,12 @@ def between(bounds: tuple[float, float], show: Callable[[float], str] = units.fi
 
 def ranged(value: float, bounds: tuple[float, float] | None, show: Callable[[float], str] = units.figure) -> list[Span]:
     """A prediction with its range beside it."""
-    return [bold(show(value)), dim(f" ({between(bounds, show)})" if bounds else "")]
+    text = show(value)
+    if bounds is None:
+        return [bold(text)]
+    _, space, unit = text.partition(" ")
+    spread = between(bounds, show)
+    return [bold(text), dim(f" ({spread.removesuffix(space + unit) if spread.count(' ') == 3 else spread})")]
 
 
 def tok_s(value: float) -> str:

@@ -134,7 +134,7 @@ def _print_help(name: str, description: str, parameters: list[Parameter]) -> Non
     output.say(output.bold("Usage: "), " ".join([*usage, "[FLAGS]"]))
     for paragraph in description.split("\n\n"):
         output.blank()
-        if paragraph.startswith(" "):  # examples
+        if paragraph.startswith((" ", "inferplan ")):  # examples
             output.verbatim(inspect.cleandoc(f"\n{paragraph}"), indent=2)
         else:
             output.say(" ".join(paragraph.split()))

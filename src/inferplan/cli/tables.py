@@ -36,7 +36,7 @@ def table(headers: Sequence[str], rows: Sequence[Sequence[Text]], align: str = "
     height = max(header.count("\n") + 1 for header in headers)
     titles = [[""] * (height - 1 - header.count("\n")) + header.split("\n") for header in headers]
     grid: list[Sequence[Text]] = [[output.dim(title[row]) for title in titles] for row in range(height)]
-    grid = [*(grid if any(headers) else []), *rows]
+    grid += rows
     widths = {column: max(output.length(row[column]) for row in grid) for column in range(len(headers))}
     spare = list(drop)
     while sum(widths.values()) + _GAP * (len(widths) - 1) > output.columns():
@@ -45,7 +45,8 @@ def table(headers: Sequence[str], rows: Sequence[Sequence[Text]], align: str = "
             return
         del widths[spare.pop(0)]
     for row in grid:
-        output.line([span for column, width in widths.items() for span in _cell(row[column], width, align[column])])
+        if any(output.length(row[column]) for column in widths):
+            output.line([span for at, width in widths.items() for span in _cell(row[at], width, align[at])])
 
 
 def _cell(text: Text, width: int, align: str) -> list[Span]:

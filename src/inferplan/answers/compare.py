@@ -1,0 +1,224 @@
+"""Caches and routers side by side, on the same requests."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from inferplan import checks, units
+from inferplan.answers.attribution import attributed
+from inferplan.answers.simulate import Simulation, run_simulation, simulate
+from inferplan.deployment import ROUTERS, Deployment
+from inferplan.errors import InferplanError
+from inferplan.records import Record, Result
+from inferplan.workloads import SLO, Workload
+
+Progress = Callable[[float, float], None]
+
+_RAM_GIB_PER_GPU = 64
+_CAPACITY_REQUESTS = (1000, 20_000)  # the fewest and the most that a search for the capacity simulates
+_SATURATING = 1.5  # times the throughput, a rate that keeps a queue waiting
+_MOST_RATE = 1e6
+_HALVINGS, _BISECTIONS = 6, 5  # down to a 64th of the throughput, then to within about 2%
+_WORTHWHILE_CAPACITY, _WORTHWHILE_TTFT = 1.1, 1.2  # smaller gains are within the model's error
+_NOTICEABLE = 1.05
+
+
+@dataclass(frozen=True)
+class RouterComparison(Result):
+    simulations: dict[str, Simulation]  # by router
+    best: str  # meets the target most often, or without one, has the shortest mean wait for a whole answer
+    verdict: str
+
+
+@dataclass(frozen=True)
+class CacheOption(Record):
+    """One way to cache. The gains are factors over no cache, and None where either side has no figure."""
+
+    title: str
+    simulation: Simulation  # at the workload's own load
+    capacity_rate: float | None  # the most requests a second that it keeps up, within the target if there is one
+    usd_per_m_output: float | None  # at that rate
+    ranges: dict[str, tuple[float, float]]  # of the two above
+    ttft_gain: float | None
+    capacity_gain: float | None
+
+
+@dataclass(frozen=True)
+class CacheComparison(Result):
+    options: dict[str, CacheOption]  # "off", "prefix", and where the model allows them, "prefix-ram" and "blend"
+    pays: bool
+    verdict: str
+    notes: tuple[str, ...]
+    warnings: tuple[str, ...]
+
+
+def compare_routers(
+    deployment: Deployment,
+    workload: Workload,
+    slo: SLO | None = None,
+    routers: Sequence[str] = ROUTERS,
+    progress: Progress = lambda done, total: None,
+) -> RouterComparison:
+    names = list(dict.fromkeys(checks.one_of("router", router, ROUTERS) for router in routers))
+    if deployment.replicas == 1:
+        raise InferplanError("routers differ only over several replicas, and there is one", argument="replicas")
+    runs = {}
+    for name in names:
+        runs[name] = simulate(deployment.replace(router=name), workload, slo)
+        progress(len(runs), len(names))
+    ranked = sorted(runs, key=lambda name: (-(runs[name].slo_attainment or 0), _mean(runs[name], "e2e_ms")))
+    return RouterComparison(runs, ranked[0], _router_verdict(ranked[0], ranked[-1], runs))
+
+
+def _mean(run: Simulation, metric: str) -> float:
+    latency = getattr(run, metric)
+    return float(latency.mean) if latency else math.inf
+
+
+def _router_verdict(best: str, worst: str, runs: dict[str, Simulation]) -> str:
+    ahead, behind = runs[best], runs[worst]
+    gains = [
+        f"{words} in {units.duration(_mean(ahead, metric))} against {units.duration(_mean(behind, metric))}"
+        for metric, words in (("ttft_ms", "the mean first token"), ("e2e_ms", "the whole answer"))
+        if _mean(behind, metric) > _NOTICEABLE * _mean(ahead, metric)
+    ]
+    if (ahead.slo_attainment or 0) > (behind.slo_attainment or 0) + 0.001:
+        gains.append(f"{ahead.slo_attainment:.1%} of requests on target against {behind.slo_attainment:.1%}")
+    if not gains:
+        return "The router makes little difference here."
+    return f"{best.capitalize()} does best, and {worst} worst: {', '.join(gains)}."
+
+
+def compare_caches(
+    deployment: Deployment, workload: Workload, slo: SLO | None = None, progress: Progress = lambda done, total: None
+) -> CacheComparison:
+    """No cache, a prefix cache and blending. A deployment whose `reuse` is blend-first-miss blends by that rule."""
+    if not workload.has_sharing:
+        raise InferplanError("caches cannot be compared on a workload that does not say what its prompts share")
+    variants, notes = _variants(deployment)
+    sample = workload.with_load(requests=min(max(workload.count, _CAPACITY_REQUESTS[0]), _CAPACITY_REQUESTS[1]))
+    options: dict[str, CacheOption] = {}
+    for name, (title, variant) in variants.items():
+        run = simulate(variant, workload, slo)
+        options[name] = _option(title, run, capacity(variant, sample, slo), options.get("off"))
+        progress(len(options), len(variants))
+
+    within = "within the target" if slo and slo.has_limits else "with no latency target"
+    notes.append(f"Capacity is the highest steady rate of such requests {within}, over {sample.count:,} of them.")
+    runs = [option.simulation for option in options.values()]
+    pays, verdict = _cache_verdict(options)
+    return CacheComparison(
+        options=options,
+        pays=pays,
+        verdict=verdict,
+        notes=tuple(dict.fromkeys([*notes, *(note for run in runs for note in run.notes)])),
+        warnings=attributed({option.title: option.simulation.warnings for option in options.values()}),
+    )
+
+
+def _variants(deployment: Deployment) -> tuple[dict[str, tuple[str, Deployment]], list[str]]:
+    on_gpu = deployment.replace(reuse="prefix", ram_cache_gib=0.0, disk_cache_gib=0.0)
+    variants = {"off": ("no cache", on_gpu.replace(reuse="off")), "prefix": ("prefix cache", on_gpu)}
+    if deployment.model.state_elements:
+        return variants, [f"{deployment.model.name} has recurrent layers, which rule out blending and a cache in RAM."]
+    notes = []
+    if not (deployment.ram_cache_gib or deployment.disk_cache_gib):
+        # Blending needs a store off the GPU. A prefix cache gets the same, or blending would get the credit for it.
+        deployment = deployment.replace(ram_cache_gib=_RAM_GIB_PER_GPU * deployment.gpus_per_replica)
+        notes.append(f"Each replica has {deployment.ram_cache_gib:,.0f} GiB of RAM to cache in (ram_cache_gib).")
+    store = "disk" if deployment.disk_cache_gib else "RAM"
+    blend = deployment.reuse if deployment.reuse.startswith("blend") else "blend"
+    variants["prefix-ram"] = f"prefix with {store}", deployment.replace(reuse="prefix")
+    variants["blend"] = blend, deployment.replace(reuse=blend)
+    return variants, notes
+
+
+def capacity(deployment: Deployment, workload: Workload, slo: SLO | None = None) -> float | None:
+    """The most requests a second like those of `workload` that `deployment` keeps up with. None if no rate will do."""
+
+    def run_at(rate: float, most_misses: int | None = None) -> Simulation:
+        load = workload.with_load(rate=min(rate, _MOST_RATE))
+        return run_simulation(deployment, load, slo, steady=True, itl=False, most_misses=most_misses)
+
+    crowd = deployment.replicas * 64
+    served = run_simulation(deployment, workload.with_load(users=crowd, requests=2 * crowd), itl=False).requests_per_s
+    if not served:
+        return None
+    for _ in range(_HALVINGS):
+        offered = 2 * _SATURATING * served
+        served = run_at(offered).requests_per_s
+        if offered >= _SATURATING * served:
+            break
+    if slo is None or not slo.has_limits:
+        return served or None
+
+    most_misses = math.floor(workload.count * (1 - slo.percentile / 100) + 1e-9)
+    return _highest(lambda rate: bool(run_at(rate, most_misses).slo_met), served)
+
+
+def _highest(holds: Callable[[float], bool], most: float) -> float | None:
+    low = next((most / 2**halvings for halvings in range(_HALVINGS + 1) if holds(most / 2**halvings)), None)
+    if low is None or low == most:
+        return low
+    high = 2 * low
+    for _ in range(_BISECTIONS):
+        middle = math.sqrt(low * high)
+        low, high = (middle, high) if holds(middle) else (low, middle)
+    return low
+
+
+def _option(title: str, run: Simulation, rate: float | None, base: CacheOption | None) -> CacheOption:
+    ranges, usd = {}, None
+    if rate is not None:
+        ranges["capacity_rate"] = run.evidence.range("output_tok_s", rate)
+        if run.usd_per_hour is not None:
+            usd = units.usd_per_million(run.usd_per_hour, rate * run.workload.output_tokens)
+            ranges["usd_per_m_output"] = run.evidence.range("usd", usd)
+    base_run, base_rate = (base.simulation, base.capacity_rate) if base else (run, rate)
+    ttft_gain = base_run.ttft_ms.mean / run.ttft_ms.mean if base_run.ttft_ms and run.ttft_ms else None
+    return CacheOption(title, run, rate, usd, ranges, ttft_gain, rate / base_rate if rate and base_rate else None)
+
+
+def _cache_verdict(options: dict[str, CacheOption]) -> tuple[bool, str]:
+    """Each option is held against the best of the simpler ones before it."""
+    off = best = options["off"]
+    if not off.simulation.completed:
+        return False, "Every request is rejected, so there is nothing to cache."
+    subjects = {
+        "prefix": "A prefix cache",
+        "prefix-ram": "Keeping more prefixes off the GPU",
+        "blend": "Blending, which approximates the answer at a cost in quality that is not predicted here,",
+    }
+    sentences = []
+    for name, option in list(options.items())[1:]:
+        if gains := _gains(option, best):
+            further = "" if best is off else "then "
+            sentences.append(f"{subjects[name]} {further}{' and '.join(gains)}.")
+            best = option
+        else:
+            sentences.append(f"{subjects[name].partition(',')[0]} {'gains' if best is off else 'adds'} little.")
+    if best is off:
+        opening = "Caching does not pay here."
+    else:
+        saves = best.capacity_rate and best.capacity_rate >= _WORTHWHILE_CAPACITY * (off.capacity_rate or 0)
+        opening = "Caching pays." if saves else "Caching shortens the wait, but saves little money."
+    if not any(option.capacity_rate for option in options.values()):
+        opening = "With or without a cache, the target is missed at any rate."
+    return best is not off, " ".join([opening, *sentences])
+
+
+def _gains(option: CacheOption, other: CacheOption) -> list[str]:
+    """What `option` does clearly better than `other`. Nothing, if it carries clearly less."""
+    rate, other_rate = option.capacity_rate or 0, other.capacity_rate or 0
+    if rate * _WORTHWHILE_CAPACITY < other_rate:
+        return []
+    gains = []
+    before_ms, after_ms = _mean(other.simulation, "ttft_ms"), _mean(option.simulation, "ttft_ms")
+    if before_ms >= _WORTHWHILE_TTFT * after_ms:
+        gains.append(f"cuts the mean first token from {units.duration(before_ms)} to {units.duration(after_ms)}")
+    if rate and not other_rate:
+        gains.append("brings the target within reach")
+    elif rate and rate >= _WORTHWHILE_CAPACITY * other_rate:
+        saving = 1 - other_rate / rate
+        gains.append(f"carries {rate / other_rate:.1f} times the load, so that a token costs {saving:.0%} less")
+    return gains

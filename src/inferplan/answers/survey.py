@@ -1,0 +1,155 @@
+"""Which models run on a machine, in which format, and how fast."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from inferplan import checks, units
+from inferplan.answers.estimate import DEFAULT_INPUT_TOKENS, DEFAULT_OUTPUT_TOKENS, estimate
+from inferplan.answers.evidence import Evidence
+from inferplan.answers.speed import Ask, try_out
+from inferplan.deployment import Deployment
+from inferplan.errors import InferplanError
+from inferplan.files import PathLike
+from inferplan.formats import WEIGHT_FORMATS, weight_format
+from inferplan.hardware import Hardware, load_hardware
+from inferplan.models import Model, catalog_models
+from inferplan.records import Record, Result
+
+# What people download, the most exact first. Below 4 bits the loss of quality is clear, so those must be asked for.
+_LOCAL_FORMATS = {"llama.cpp": ("q8_0", "q6_k", "q5_k_m", "q4_k_m"), "mlx": ("mlx-8bit", "mlx-6bit", "mlx-4bit")}
+_SERVING_FORMATS = ("fp8", "int4")
+
+
+@dataclass(frozen=True)
+class Runnable(Record):
+    """A model in the most exact usual format that fits and is fast enough. Speeds are for one user."""
+
+    model: Model
+    engine: str
+    weights: str
+    weights_gib: float  # the whole checkpoint
+    tok_s: float
+    ttft_ms: float
+    max_sequences: int
+    ranges: dict[str, tuple[float, float]]  # of tok_s and ttft_ms
+    evidence: Evidence
+    warnings: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Survey(Result):
+    hardware: Hardware
+    input_tokens: int
+    output_tokens: int
+    tok_s: float | None  # the least that was asked for
+    models: tuple[Runnable, ...]  # the largest first
+    too_slow: int
+    too_large: int  # or with too short a context
+    unsupported: int  # by the settings given, such as a layout that does not divide the model's heads
+    notes: tuple[str, ...]
+
+
+def survey(
+    hardware: Hardware | PathLike,
+    input_tokens: int | str = DEFAULT_INPUT_TOKENS,
+    output_tokens: int | str = DEFAULT_OUTPUT_TOKENS,
+    *,
+    tok_s: float | None = None,
+    models: Iterable[Model] | None = None,
+    **settings: Any,
+) -> Survey:
+    """Try `models`, by default the catalog's, on `hardware`. `settings` are Deployment's keyword arguments."""
+    hardware, notes = _sized(load_hardware(hardware))
+    ask = Ask(units.tokens("input_tokens", input_tokens), units.tokens("output_tokens", output_tokens))
+    least_tok_s = 0.0 if tok_s is None else checks.real("tok_s", tok_s, 0.001, 1e6)
+    candidates = sorted(originals(catalog_models()) if models is None else models, key=_size_order)
+
+    found, refusals, too_slow = [], [], 0
+    for model in candidates:
+        try:
+            speeds = list(_fitting(Deployment(model, hardware, **settings), ask, least_tok_s))
+        except InferplanError as error:
+            refusals.append(error)
+            continue
+        if speeds and speeds[-1][1] >= least_tok_s:
+            found.append(_runnable(speeds[-1][0], ask))
+        elif speeds:
+            too_slow += 1
+    if refusals and len(refusals) == len(candidates):
+        raise refusals[0]
+    return Survey(
+        hardware=hardware,
+        input_tokens=ask.input_tokens,
+        output_tokens=ask.output_tokens,
+        tok_s=tok_s,
+        models=tuple(found),
+        too_slow=too_slow,
+        too_large=len(candidates) - len(found) - too_slow - len(refusals),
+        unsupported=len(refusals),
+        notes=notes,
+    )
+
+
+def originals(models: list[Model]) -> list[Model]:
+    """`models` without those that are another's base or quantized checkpoint."""
+    known = {model.name for model in models}
+    parts = ((model, *model.name.rpartition("-")[::2]) for model in models)
+    return [model for model, stem, last in parts if not (stem in known and (last == "base" or last in WEIGHT_FORMATS))]
+
+
+def _size_order(model: Model) -> float:
+    """Models of about one size keep the catalog's order, in which the newest come first."""
+    return -float(f"{model.parameters:.3g}")
+
+
+def _sized(hardware: Hardware) -> tuple[Hardware, tuple[str, ...]]:
+    sizes = hardware.memory_options_gb
+    if not sizes:
+        return hardware, hardware.notes
+    listed = ", ".join(f"{size:g}" for size in sizes)
+    note = f"{hardware.title} comes with {listed} GB; the largest is taken (set memory_gb to yours)."
+    return hardware.with_memory(sizes[-1]), (*hardware.notes, *([note] if len(sizes) > 1 else []))
+
+
+def _fitting(usual: Deployment, ask: Ask, least_tok_s: float) -> Iterator[tuple[Deployment, float]]:
+    """The formats that fit, each with its speed, up to the first that is fast enough."""
+    room_bytes = usual.hardware.memory_gib * usual.gpus_per_replica * units.GIB
+    offloads = usual.gpu_layers is not None or usual.cpu_moe_layers
+    for name in _formats(usual):
+        # Most of the catalog is far too large for most machines, and this spares setting those up.
+        if not offloads and usual.model.parameters * weight_format(name).bits / 8 > 2 * room_bytes:
+            continue
+        deployment = usual if name == usual.weights else usual.replace(weights=name, engine=usual.engine)
+        trial = try_out(deployment, ask)
+        if not trial.problem:
+            tok_s = 1000 / trial.tpot_ms()
+            yield deployment, tok_s
+            if tok_s >= least_tok_s:
+                return
+
+
+def _formats(usual: Deployment) -> list[str]:
+    own = weight_format(usual.model.checkpoint.format)
+    if "weights" in usual.stated or own.bits < 5:
+        return [usual.weights]
+    if usual.engine in _LOCAL_FORMATS:
+        return list(_LOCAL_FORMATS[usual.engine])
+    return [own.name, *(name for name in _SERVING_FORMATS if weight_format(name).bits < own.bits)]
+
+
+def _runnable(deployment: Deployment, ask: Ask) -> Runnable:
+    result = estimate(deployment, ask.input_tokens, ask.output_tokens)
+    assert result.decode_tok_s is not None and result.ttft_ms is not None
+    return Runnable(
+        model=deployment.model,
+        engine=deployment.engine,
+        weights=deployment.weights,
+        weights_gib=deployment.stored.total_bytes / units.GIB,
+        tok_s=result.decode_tok_s,
+        ttft_ms=result.ttft_ms,
+        max_sequences=result.max_sequences,
+        ranges={"tok_s": result.ranges["decode_tok_s"], "ttft_ms": result.ranges["ttft_ms"]},
+        evidence=result.evidence,
+        warnings=result.warnings,
+    )

@@ -1,0 +1,141 @@
+"""`inferplan list`."""
+
+from collections.abc import Callable, Iterable
+from typing import Annotated, TypeVar
+
+from inferplan import checks, names, units
+from inferplan.cli import output, runnable, tables
+from inferplan.cli.flags import OUTPUT, DeploymentFlags, Json, Only, WorkloadFlags, argument, option
+from inferplan.cli.output import Text
+from inferplan.cli.spelling import flag
+from inferplan.errors import InferplanError
+from inferplan.hardware import PRICE_CREDIT, Hardware, accelerators, instances
+from inferplan.models import Model, catalog_models
+from inferplan.records import FORMAT_VERSION
+
+_Entry = TypeVar("_Entry")
+_KINDS = {"models": "model", "hardware": "gpu gpus cards chips", "instances": "instance"}
+_SETTINGS = (
+    *("hardware", "memory_gb", "bandwidth_gb_s", "tflops_16", "tflops_8", "stack", "engine", "engine_version"),
+    *("backend", "weights", "kv", "profile", "tp", "pp", "memory_fraction"),
+)
+_SPEED_HELP = "With --on: only models that give one user this speed."
+
+
+def command(
+    what: Annotated[str, argument("models|hardware|instances", "Which catalog.")],
+    load: Annotated[WorkloadFlags, Only("input_tokens", "output_tokens")],
+    settings: Annotated[DeploymentFlags, Only(*_SETTINGS)],
+    words: Annotated[list[str] | None, argument("WORD", "Keep the entries that have every word.")] = None,
+    tok_s: Annotated[float | None, option("Load", "TOK/S", _SPEED_HELP)] = None,
+    every: Annotated[bool, option(OUTPUT, "", "With --on: every model, not just the largest.", "--all")] = False,
+    as_json: Json = False,
+) -> int:
+    """Show the built-in models, hardware or cloud instances. With --on, show which models run there and how fast.
+
+    Exit status 1 means that nothing was found.
+
+      inferplan list instances aws l40s
+      inferplan list models qwen --on 'RTX 4090'
+      inferplan list models --on mac-24gb --tok-s 20
+    """
+    kind = next((name for name, also in _KINDS.items() if what.lower() in also.split()), what)
+    kind = checks.one_of("the catalog", kind, _KINDS)
+    asked = settings.stated() | load.stated() | ({} if tok_s is None else {"tok_s": tok_s})
+    if asked and (kind != "models" or not settings.hardware):
+        raise InferplanError(f"{flag(next(iter(asked)))} goes with 'inferplan list models --on HARDWARE'")
+
+    found: list[Model] | list[Hardware]
+    if kind == "models":
+        found = models = _matching(catalog_models(), words, lambda model: [model.name, model.hub_id or "", model.kind])
+        if asked and models:
+            return runnable.show(models if words else None, settings, load, tok_s, every=every, as_json=as_json)
+    else:
+        found = machines = _matching(accelerators() if kind == "hardware" else instances(), words, _words_of)
+    if as_json:
+        output.print_json({"format_version": FORMAT_VERSION, kind: found})
+    elif not found:
+        output.say(f"No {kind} match {checks.quoted(' '.join(words or ()))}. 'inferplan list {kind}' shows them all.")
+    elif kind == "models":
+        _show_models(models)
+    else:
+        (_show_hardware if kind == "hardware" else _show_instances)(machines)
+    return 0 if found else 1
+
+
+def _matching(
+    entries: list[_Entry], words: list[str] | None, texts_of: Callable[[_Entry], Iterable[str]]
+) -> list[_Entry]:
+    wanted = [names.squash(word) for phrase in words or () for word in phrase.split()]
+    return [entry for entry in entries if all(word in "|".join(map(names.squash, texts_of(entry))) for word in wanted)]
+
+
+def _words_of(machine: Hardware) -> list[str]:
+    also = "mac macbook" if machine.stack == "metal" else ""
+    return [machine.label, machine.name, machine.title, machine.stack, machine.arch, also]
+
+
+def _show_models(models: list[Model]) -> None:
+    rows = [
+        [
+            model.name,
+            *runnable.sizes(model),
+            model.kind,
+            f"{model.max_context:,}",
+            model.checkpoint.format,
+            model.hub_id or "",
+        ]
+        for model in models
+    ]
+    headers = ["Model", "Parameters", "Active", "Kind", "Context", "Format", "Hugging Face id"]
+    tables.table(headers, rows, "lrrlrll", drop=(6, 3, 2, 5, 4))
+    output.blank()
+    output.say(
+        "Any other Hugging Face id, folder, config.json or .gguf file works too. Add --on to see what runs where."
+    )
+
+
+def _show_hardware(cards: list[Hardware]) -> None:
+    rows: list[list[Text]] = [
+        [
+            card.name,
+            card.title,
+            "/".join(f"{size:g}" for size in card.memory_options_gb or (card.memory_gb,)),
+            f"{card.bandwidth_gb_s:,.0f}",
+            units.figure(card.tflops_16),
+            units.figure(card.tflops_8) if card.tflops_8 else "",
+            card.stack,
+            _usd(card.usd_per_hour),
+        ]
+        for card in cards
+    ]
+    headers = ["Name", "Product", "Memory\nGB", "Bandwidth\nGB/s", "TFLOPS\n16-bit", "\nFP8", "Stack", "$/hour"]
+    tables.table(headers, rows, "llrrrrlr", drop=(1, 5, 6, 4, 7, 3))
+    if any(card.usd_per_hour for card in cards):
+        output.footer(notes=["A price is the median for one GPU on demand; 'list instances' has dates", PRICE_CREDIT])
+
+
+def _show_instances(machines: list[Hardware]) -> None:
+    rows: list[list[Text]] = [
+        [
+            machine.label,
+            f"{machine.count} x {machine.name}",
+            f"{machine.memory_gb:g}",
+            f"{machine.bandwidth_gb_s:,.0f}",
+            _usd(offer.usd_per_hour),
+            _usd(offer.spot_usd_per_hour),
+            offer.as_of or "",
+            offer.region,
+        ]
+        for machine in machines
+        if (offer := machine.instance)
+    ]
+    headers = ["Instance", "GPUs", "GB\neach", "GB/s\neach", "$/hour", "Spot", "As of", "Region"]
+    tables.table(headers, rows, "llrrrrll", drop=(7, 5, 6, 2, 3))
+    dates = sorted({machine.instance.as_of for machine in machines if machine.instance and machine.instance.as_of})
+    dated = f", dated {' to '.join(dict.fromkeys((dates[0], dates[-1])))}" if dates else ""
+    output.footer(notes=[f"Prices are for the whole machine on demand{dated}; a blank is unknown", PRICE_CREDIT])
+
+
+def _usd(amount: float | None) -> str:
+    return "" if amount is None else units.usd(amount)

@@ -1,0 +1,123 @@
+"""`inferplan list models --on HARDWARE`."""
+
+from inferplan import units
+from inferplan.answers.attribution import attributed
+from inferplan.answers.survey import Runnable, Survey, survey
+from inferplan.cli import deployments, output, tables
+from inferplan.cli.flags import DeploymentFlags, WorkloadFlags
+from inferplan.cli.output import Text
+from inferplan.cli.progress import progress
+from inferplan.cli.spelling import command_line
+from inferplan.models import Model
+from inferplan.records import FORMAT_VERSION
+
+_SHOWN = 15
+_HEADERS = ("Model", "Size", "Active", "Weights", "GiB", "tok/s", "First token")
+
+
+def show(
+    models: list[Model] | None,
+    settings: DeploymentFlags,
+    load: WorkloadFlags,
+    tok_s: float | None,
+    *,
+    every: bool,
+    as_json: bool,
+) -> int:
+    machines, surveys = settings.machines(), []
+    with progress("Trying each model") as report:
+        for machine in machines:
+            surveys.append(survey(machine, **load.lengths(), tok_s=tok_s, models=models, **settings.arguments()))
+            report(len(surveys), len(machines))
+    if as_json:
+        output.print_json(surveys[0] if len(surveys) == 1 else {"format_version": FORMAT_VERSION, "surveys": surveys})
+    elif len(surveys) == 1:
+        _show_one(surveys[0], settings, load, every)
+    else:
+        _show_largest(surveys, settings, load)
+    return 0 if any(result.models for result in surveys) else 1
+
+
+def sizes(model: Model) -> list[str]:
+    """All the parameters, and the active ones where those are fewer."""
+    total, active = (f"{units.figure(count / 1e9)}B" for count in (model.parameters, model.active_parameters))
+    return [total, active if active != total else ""]
+
+
+def _show_one(result: Survey, settings: DeploymentFlags, load: WorkloadFlags, every: bool) -> None:
+    place, shown = result.hardware.label, result.models if every else result.models[:_SHOWN]
+    if shown:
+        first = shown[0]
+        name = output.good(first.model.name)
+        speed = f" in {first.weights}, at about {output.tok_s(first.tok_s)}."
+        output.say(f"The largest model that {_goal(result)} on {place} is ", name, speed)
+        output.blank()
+        tables.table(_HEADERS, list(map(_row, shown)), "lrrlrll", drop=(4, 6, 2, 1))
+    else:
+        output.say(output.bad(f"No model {_goal(result)} on {place}."))
+    counts = {
+        "smaller ones run too (--all shows them)": len(result.models) - len(shown),
+        "fit but are slower": result.too_slow,
+        "do not fit": result.too_large,
+        "cannot run with these settings": result.unsupported,
+    }
+    others = "; ".join(f"{count:,} {words}" for words, count in counts.items() if count)
+    output.blank()
+    tables.fields([("Hardware", deployments.hardware_text(result.hardware)), *([("Others", others)] if others else [])])
+    warnings = attributed({row.model.name: row.warnings for row in shown})
+    notes = [*load.notes(), *result.notes, *_notes(list(shown), settings)]
+    output.footer(warnings, notes, shown[0].evidence.text if shown else "")
+
+
+def _show_largest(surveys: list[Survey], settings: DeploymentFlags, load: WorkloadFlags) -> None:
+    winners = {result.models[0].model.name if result.models else "" for result in surveys}
+    question = f"The largest model that {_goal(surveys[0])} on each of these"
+    if winners == {""}:
+        output.say(output.bad(f"No model {_goal(surveys[0])} on any of these."))
+    else:
+        output.say(question, *([" is ", output.good(*winners), "."] if len(winners) == 1 else [":"]))
+    output.blank()
+    rows = [
+        [result.hardware.label, f"{result.hardware.bandwidth_gb_s:,.0f}"]
+        + (_row(result.models[0]) if result.models else [output.bad("none"), *[""] * (len(_HEADERS) - 1)])
+        for result in surveys
+    ]
+    tables.table(["Hardware", "GB/s", *_HEADERS], rows, "lrlrrlrll", drop=(6, 8, 4, 1, 3))
+    output.blank()
+    macs = all(result.hardware.stack == "metal" for result in surveys)
+    output.say("About This Mac, in the Apple menu, names your chip. " * macs, "For one machine's whole list:")
+    stated = settings.stated() | load.stated() | {"tok_s": surveys[0].tok_s, "hardware": surveys[-1].hardware.label}
+    output.verbatim(command_line("list", "models", **stated), indent=2)
+    largest = {result.hardware.label: result.models[0] for result in surveys if result.models}
+    notes = [*load.notes(), *(note for result in surveys for note in result.notes)]
+    output.footer(
+        attributed({label: row.warnings for label, row in largest.items()}),
+        [*notes, *_notes(list(largest.values()), settings)],
+        " ".join(attributed({label: [row.evidence.text] for label, row in largest.items()})),
+    )
+
+
+def _goal(result: Survey) -> str:
+    return "runs" if result.tok_s is None else f"gives {result.tok_s:g} tok/s"
+
+
+def _row(row: Runnable) -> list[Text]:
+    return [
+        row.model.name,
+        *sizes(row.model),
+        row.weights,
+        units.figure(row.weights_gib),
+        output.ranged(row.tok_s, row.ranges["tok_s"]),
+        output.ranged(row.ttft_ms, row.ranges["ttft_ms"], units.duration),
+    ]
+
+
+def _notes(rows: list[Runnable], settings: DeploymentFlags) -> list[str]:
+    notes = []
+    if rows and settings.engine is None:
+        notes.append(
+            f"The engine is {' or '.join(dict.fromkeys(row.engine for row in rows))} (--engine), with one user"
+        )
+    if settings.weights is None:
+        notes.append("Each model is in the most exact usual format that will do, of 4 bits or more (--weights)")
+    return [*notes, "Nothing is offloaded to RAM; 'inferplan estimate' finds the best split for a larger model"]
