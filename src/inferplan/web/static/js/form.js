@@ -1,0 +1,71 @@
+import { h } from "./dom.js";
+
+/** A form of fields. `onChange(name)` is called for each edit by the user. */
+export class Form {
+  constructor(fields, onChange, onSubmit = () => {}) {
+    this.element = h("form", { class: "fields", novalidate: true }, fields);
+    this.element.addEventListener("input", ({ target }) => {
+      this.#arrange();
+      onChange(target.closest("[data-field]")?.dataset.field);
+    });
+    this.element.addEventListener("submit", (event) => {
+      event.preventDefault();
+      onSubmit();
+    });
+  }
+
+  /** Every field that counts now, as text. Those left blank are "". */
+  values() {
+    return Object.fromEntries([...new FormData(this.element)].map(([name, value]) => [name, value.trim()]));
+  }
+
+  /** Fills in every field. Those that `state` lacks become blank. */
+  fill(state) {
+    for (const control of this.element.querySelectorAll("[name]")) {
+      const value = String(state[control.name] ?? "");
+      if (control.type === "radio" || control.type === "checkbox") control.checked = control.value === value;
+      else {
+        // An address may spell a choice in another way, which is for the server to judge.
+        if (value && control.options && ![...control.options].some((option) => option.value === value)) {
+          control.append(h("option", { value }, value));
+        }
+        control.value = value;
+      }
+      control.dispatchEvent(new Event("filled"));
+    }
+    this.#arrange();
+  }
+
+  /** Shows a Refusal beside its field, or with none clears them all. Returns whether it had a field. */
+  showError(refusal) {
+    const fields = [...this.element.querySelectorAll("[data-field]")];
+    const blamed = fields.find((field) => field.dataset.field === refusal?.argument && !field.closest(":disabled"));
+    for (const field of fields) {
+      field.querySelector(".error").textContent = field === blamed ? sentence(refusal, true) : "";
+      field.querySelector(".control")?.setAttribute("aria-invalid", field === blamed);
+    }
+    const fold = blamed?.closest("details");
+    if (fold) fold.open = true;
+    return Boolean(blamed);
+  }
+
+  #arrange() {
+    for (const fieldset of this.element.querySelectorAll("[data-when]")) {
+      const value = this.values()[fieldset.dataset.when] ?? "";
+      fieldset.hidden = fieldset.disabled = !JSON.parse(fieldset.dataset.is).includes(value);
+    }
+    const values = this.values();
+    for (const fold of this.element.querySelectorAll(".fold")) {
+      const count = [...fold.querySelectorAll("[name]:enabled")].filter(({ name }) => values[name]).length;
+      Object.assign(fold.querySelector(".badge"), { hidden: !count, textContent: `${count} set` });
+    }
+  }
+}
+
+/** The library's line as a sentence. Beside a field it needs no subject. */
+export function sentence({ message, argument }, besideField = false) {
+  const subject = `${argument?.split(".").at(-1)} `;
+  const bare = besideField && message.startsWith(subject) && /^(must|needs|cannot|is) /.test(message.slice(subject.length));
+  const text = bare ? message.slice(subject.length) : message;
+  return text.replace(/^[a-z]+(?=[ ,:])/, (word) => word[0].toUpperCase() + word.slice(1)) + (/[.?]$/.test(text) ? "" : ".");
+}

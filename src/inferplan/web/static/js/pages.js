@@ -1,0 +1,13 @@
+// The pages, in the order of the top bar. The server lists their names too, in web/app.py.
+//
+// A page's module exports `mount(root, page)`, which is called once, on the first visit. It fills `root` and returns
+// `{ show(state), hide() }`, of which `hide` is optional. `show` is called on each visit and each step through history,
+// with the address's parameters. `page.choices` is what menus offer, and `page.remember(state, { replace })` writes
+// the address. A page that is left stays in the document, hidden.
+export const PAGES = {
+  estimate: { title: "Estimate", module: "/static/js/pages/estimate.js" },
+  price: { title: "Price", module: "/static/js/pages/price.js" },
+  plan: { title: "Plan", module: "/static/js/pages/plan.js" },
+  simulate: { title: "Simulate", module: "/static/js/pages/simulate.js" },
+  accuracy: { title: "Accuracy", module: "/static/js/pages/accuracy.js" },
+};

@@ -1,0 +1,104 @@
+// A box that searches a list as you type, and also takes a name that the list lacks.
+import { h, newId } from "./dom.js";
+import { changed, field, input } from "./fields.js";
+
+const MOST_SHOWN = 150;
+const squash = (text) => text.toLowerCase().replace(/[^a-z0-9.]/g, "");
+
+function search(entries, query) {
+  const words = query.split(/\s+/).map(squash).filter(Boolean);
+  const whole = squash(query);
+  const rank = ({ value }) => (squash(value) === whole ? 0 : squash(value).startsWith(whole) ? 1 : 2);
+  const holds = ({ value, keywords = "", detail }) => {
+    const texts = [value, keywords, detail].map(squash);
+    return words.every((word) => texts.some((text) => text.includes(word)));
+  };
+  return entries.filter(holds).sort((one, other) => rank(one) - rank(other));
+}
+
+/** `find(query)` gives entries of `{ value, detail }`. The form sees a value only once it is chosen. */
+function picker(name, label, find, options) {
+  const list = h("ul", { class: "options", role: "listbox", id: newId(), "aria-label": label, tabindex: -1, hidden: true });
+  const box = input(null, {
+    role: "combobox",
+    placeholder: options.placeholder ?? "Search",
+    "aria-autocomplete": "list",
+    "aria-expanded": "false",
+    "aria-controls": list.id,
+  });
+  const chosen = h("input", { type: "hidden", name });
+  let entries = [];
+  let active = -1;
+
+  function activate(index) {
+    list.children[active]?.setAttribute("aria-selected", "false");
+    const item = list.children[(active = index)];
+    item?.setAttribute("aria-selected", "true");
+    item?.scrollIntoView({ block: "nearest" });
+    if (item) box.setAttribute("aria-activedescendant", item.id);
+    else box.removeAttribute("aria-activedescendant");
+  }
+
+  function open(found) {
+    entries = found.slice(0, MOST_SHOWN);
+    const item = ({ value, detail }) =>
+      h("li", { role: "option", id: newId(), onclick: () => choose(value) }, value, h("small", {}, detail));
+    list.replaceChildren(...entries.map(item));
+    list.hidden = !entries.length;
+    box.setAttribute("aria-expanded", !list.hidden);
+    activate(-1);
+  }
+
+  function browse() {
+    open(find(""));
+    activate(entries.findIndex(({ value }) => value === chosen.value));
+  }
+
+  function choose(value) {
+    open([]);
+    box.value = value;
+    if (value === chosen.value) return;
+    chosen.value = value;
+    changed(chosen);
+  }
+
+  function onKey(event) {
+    const step = { ArrowDown: 1, ArrowUp: -1 }[event.key];
+    if (step && list.hidden) browse();
+    else if (step) activate((Math.max(active, step > 0 ? -1 : 0) + step + entries.length) % entries.length);
+    else if (event.key === "Enter") choose(entries[active]?.value ?? box.value.trim());
+    else if (event.key === "Escape") choose(chosen.value);
+    else return;
+    event.preventDefault();
+  }
+
+  box.addEventListener("input", (event) => {
+    event.stopPropagation();
+    open(find(box.value));
+    // The server knows which card a short name such as h100 stands for, so Enter takes a match only if it is clear.
+    if (box.value.trim() && !options.takesShortName?.(box.value)) activate(0);
+  });
+  box.addEventListener("focus", () => box.select());
+  box.addEventListener("click", () => list.hidden && browse());
+  box.addEventListener("blur", () => choose(box.value.trim()));
+  box.addEventListener("keydown", onKey);
+  list.addEventListener("mousedown", (event) => event.preventDefault());
+  chosen.addEventListener("filled", () => (box.value = chosen.value));
+  return field(name, label, box, { wide: true, parts: h("div", { class: "picker" }, box, chosen, list), ...options });
+}
+
+export const modelPicker = (choices, { name = "model", label = "Model", ...options } = {}) =>
+  picker(name, label, (query) => search(choices.model, query), options);
+
+/** A count in front, as in 4xl40s, is kept in front of each card found. */
+export function hardwarePicker(choices, { name = "hardware", label = "Hardware", ...options } = {}) {
+  const cards = choices.hardware.filter((entry) => entry.keywords);
+  const split = (query) => query.trim().match(/^(?:(\d+)\s*x\s*)?(.*)$/is).slice(1);
+  function find(query) {
+    const [count, card] = split(query);
+    if (!count) return search(choices.hardware, query);
+    return search(cards, card).map(({ value, detail }) => ({ value: `${count}x${value}`, detail: `each ${detail}` }));
+  }
+  const takesShortName = (query) => cards.some(({ value }) => value.replace(/-(sxm|pcie|nvl|\d+gb|\d+c)\b/g, "") === split(query)[1]);
+  return picker(name, label, find, { placeholder: "h100, 4xl40s, g6e.xlarge, m4-pro", takesShortName, ...options });
+}
