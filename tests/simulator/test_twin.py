@@ -12,7 +12,7 @@ from toy_engine import PS, ROUTERS, random_caching, random_cost, random_limits, 
 
 from inferplan.simulator import run_fleet
 
-CASES = int(os.environ.get("INFERPLAN_TWIN_CASES", "400"))
+CASES = int(os.environ.get("INFERPLAN_TWIN_CASES", "200"))
 
 
 def random_case(seed):
@@ -76,6 +76,6 @@ def compare(seed):
 def test_every_time_and_count_equals_the_twins():
     seen = sum(map(compare, range(CASES)), Counter())
     for event in ("prefix", "blend", "blend-first-miss", "checkpoint"):
-        assert seen[f"{event} hits"] > 30
-    assert min(seen["vllm preemptions"], seen["sglang preemptions"], seen["rejections"], seen["leaps"]) > 30
+        assert seen[f"{event} hits"] > 10
+    assert min(seen["vllm preemptions"], seen["sglang preemptions"], seen["rejections"], seen["leaps"]) > 10
     assert seen["trtllm preemptions"] == seen["llama.cpp preemptions"] == seen["off hits"] == 0

@@ -15,7 +15,6 @@ from inferplan.errors import InferplanError
 from inferplan.files import PathLike
 from inferplan.records import FORMAT_VERSION, Record
 from inferplan.simulator import Outcomes, Turn
-from inferplan.simulator.gaps import Floats
 from inferplan.simulator.outcomes import CAUSES, Column
 from inferplan.units import PS_PER_S
 from inferplan.workloads import SLO
@@ -71,7 +70,7 @@ class Sampler:
         )
 
 
-def _time_since(times_ps: Column, edges_ps: Floats) -> Floats:
+def _time_since(times_ps: Column, edges_ps: Column) -> Column:
     """At each edge, the sum of how long ago each earlier time was."""
     times = np.sort(times_ps).astype(np.float64)
     earlier = np.searchsorted(times, edges_ps)

@@ -43,8 +43,9 @@ class Pool:
     def sequence_bytes(self, tokens: int) -> int:
         """What a decoding sequence holds, in whole blocks. A window straddles one block more than its size."""
         blocks = -(-tokens // self.block_tokens)
-        window_blocks = min(blocks, -(-self.window_tokens // self.block_tokens) + 1)
-        per_token = blocks * self.full_bytes_per_token + window_blocks * self.window_bytes_per_token
+        per_token = blocks * self.full_bytes_per_token
+        if self.window_bytes_per_token:
+            per_token += min(blocks, -(-self.window_tokens // self.block_tokens) + 1) * self.window_bytes_per_token
         return per_token * self.block_tokens + self.state_bytes
 
 

@@ -59,7 +59,7 @@ class DecodeBatch:
             self._events.clear()
 
     def advance(self, steps: int, end_ps: int) -> list[Sequence]:
-        """Take at most `steps_to_event()` steps. Returns the members that ended, which have left."""
+        """Take no more steps than `steps_alike` allows. Returns the members that ended, which have left."""
         self.step = step = self.step + steps
         self.context += steps * len(self.members)
         self.token_ps = end_ps
@@ -75,9 +75,6 @@ class DecodeBatch:
             else:
                 self._set_block_bytes(sequence, self._full_bytes)
         return ended
-
-    def steps_to_event(self) -> int:
-        return self._events[0][0] - self.step
 
     def tokens_left(self, sequence: Sequence) -> int:
         return sequence.last_step - self.step
@@ -101,13 +98,15 @@ class DecodeBatch:
         wrapped = start + rest - self._block
         return total + sum(self._due[:wrapped]) if wrapped > 0 else total
 
-    def later_steps_within(self, free_bytes: int, most: int) -> int:
-        """How many steps after the next, up to `most`, find their blocks in `free_bytes`."""
+    def steps_alike(self, most: int, free_bytes: int) -> int:
+        """How many steps, up to `most`, pass before a member ends or blocks run out. The first has its blocks."""
+        if (to_event := self._events[0][0] - self.step) < most:
+            most = to_event
         if (most // self._block + 1) * self._due_per_round <= free_bytes:
             return most
         rounds, free_bytes = divmod(free_bytes, self._due_per_round)
-        steps = rounds * self._block
-        while steps < most and (free_bytes := free_bytes - self._due[(self.step + 1 + steps) % self._block]) >= 0:
+        steps = 1 + rounds * self._block
+        while steps < most and (free_bytes := free_bytes - self._due[(self.step + steps) % self._block]) >= 0:
             steps += 1
         return min(steps, most)
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cache
 
 from inferplan.errors import InferplanError
 from inferplan.physics.contract import Limits, StepCost
@@ -90,7 +91,7 @@ class _Tally:
 
     def __init__(self, expected: int, cost: StepCost, stop: Callable[[Outcomes], bool] | None) -> None:
         self.wanted = expected  # 0 once the run is over
-        self._cost = cost
+        self._front_end_ps = cache(cost.front_end_ps)
         self._stop = stop
         self._part_size = _WATCHED_PART if stop else _PART
         self._fresh: list[Sequence] = []
@@ -102,13 +103,13 @@ class _Tally:
         self.wanted -= 1
         self._fresh.append(sequence)
         if len(self._fresh) == self._part_size:
-            self._parts.append(Outcomes.of(self._fresh, self._cost))
+            self._parts.append(Outcomes.of(self._fresh, self._front_end_ps))
             self._fresh = []
             if self._stop and self._stop(self._parts[-1]):
                 self.wanted = 0
 
     def outcomes(self) -> Outcomes:
-        return Outcomes.joined([*self._parts, Outcomes.of(self._fresh, self._cost)])
+        return Outcomes.joined([*self._parts, Outcomes.of(self._fresh, self._front_end_ps)])
 
 
 class _Fleet:
@@ -125,17 +126,17 @@ class _Fleet:
     def serve(self) -> int:
         """Run until the measured requests have finished. Returns the time that the replicas' totals run to."""
         replicas, events_ps, clients, tally = self._replicas, self._events_ps, self._clients, self._tally
-        now_ps = 0
+        router, now_ps = self._router, 0
         while tally.wanted:
-            event_ps = min(events_ps)
+            event_ps = min(events_ps) if router else events_ps[0]
             if event_ps <= clients.next_ps:
-                number = events_ps.index(event_ps)
+                number = events_ps.index(event_ps) if router else 0
                 # A replica may run on to the next arrival, unless an answer could bring an earlier one.
                 now_ps = event_ps if clients.react or clients.next_ps == NEVER else clients.next_ps
                 replicas[number].advance(now_ps)
             else:
                 sequence = clients.send()
-                number = sequence.replica = self._router.choose(sequence) if self._router else 0
+                number = sequence.replica = router.choose(sequence) if router else 0
                 self._loads[number] += 1
                 now_ps = sequence.arrival_ps
                 replicas[number].enqueue(sequence)

@@ -1,22 +1,22 @@
 """The gaps between tokens, kept as runs, and their exact percentiles."""
 
-import math
-from array import array
+import struct
 
 import numpy as np
 from numpy.typing import NDArray
 
 Floats = NDArray[np.float64]
+_pack_run = struct.Struct("4d").pack
 
 
 class TokenGaps:
     """Every decoding sequence sees the same gaps, and in a leap they lie on a line, so one run stands for them all."""
 
     def __init__(self) -> None:
-        self._runs = array("d")
+        self._runs = bytearray()
 
     def add(self, first_ps: int, slope_ps: int, steps: int, sequences: int) -> None:
-        self._runs.fromlist([first_ps, slope_ps, steps, sequences])
+        self._runs += _pack_run(first_ps, slope_ps, steps, sequences)
 
     def runs(self) -> Floats:
         """Four rows: first gap, slope, steps and sequences."""
@@ -32,20 +32,23 @@ class TokenGaps:
 
     def percentile_ps(self, percent: float) -> float:
         """Interpolated between ranks, as numpy does it."""
-        rank = (self.count() - 1) * percent / 100
-        low, high = self._at_rank(math.floor(rank)), self._at_rank(math.ceil(rank))
-        return low + (high - low) * (rank % 1)
+        rank, fraction = divmod((self.count() - 1) * percent / 100, 1)
+        value = self._at_rank(int(rank))
+        first, slope, steps, sequences = self.runs()
+        within = _steps_within(value, first, slope, steps)
+        if not fraction or (within * sequences).sum() > rank + 1:
+            return value
+        following = (first + slope * within)[within < steps].min()
+        return float(value + (following - value) * fraction)
 
     def _at_rank(self, rank: int) -> int:
         """Bisect on the value, dropping the runs that lie wholly outside what is left of the range."""
         first, slope, steps, sequences = self.runs()
         last = first + slope * (steps - 1)
-        slope = np.maximum(slope, 1e-18)  # a flat run is counted whole or not at all
         low, high = int(first.min()), int(last.max())
         while low < high:
             middle = (low + high) // 2
-            within = np.minimum(np.floor((middle - first + 0.5) / slope) + 1, steps).clip(0)
-            if (within * sequences).sum() > rank:
+            if (_steps_within(middle, first, slope, steps) * sequences).sum() > rank:
                 high = middle
                 keep = first <= middle
             else:
@@ -56,3 +59,9 @@ class TokenGaps:
                 first, slope, steps, sequences, last = (row[keep] for row in (first, slope, steps, sequences, last))
                 low, high = max(low, int(first.min())), min(high, int(last.max()))
         return low
+
+
+def _steps_within(limit_ps: int, first: Floats, slope: Floats, steps: Floats) -> Floats:
+    """How many gaps of each run are at most `limit_ps`. A flat run counts whole or not at all."""
+    reach = np.ceil((limit_ps + 0.5 - first) / np.maximum(slope, 1e-18))
+    return np.maximum(np.minimum(reach, steps), 0.0)

@@ -1,5 +1,7 @@
 """A replica's KV pool: what running requests hold of it, and what a new one can reuse."""
 
+from collections.abc import Callable
+from functools import lru_cache
 from typing import NamedTuple
 
 from inferplan.physics.contract import Pool
@@ -22,6 +24,11 @@ _MISS = Hit()
 _NO_MATCH = Match(0, 0, 0)
 
 
+@lru_cache(maxsize=4)
+def _remembered_sizes(pool: Pool) -> Callable[[int], int]:
+    return lru_cache(maxsize=2**14)(pool.sequence_bytes)
+
+
 class Memory:
     """Idle cached blocks count as free. Between releases `used_bytes` only grows, so the evictions that it causes
     are settled in one go, just before the cache is next used."""
@@ -30,7 +37,7 @@ class Memory:
         self.size_bytes = pool.size_bytes
         self.used_bytes = 0
         self.promised_bytes = 0  # what would be used with every running request at its longest
-        self.bytes_for = pool.sequence_bytes
+        self.bytes_for = _remembered_sizes(pool)
         self._block = pool.block_tokens
         self._block_bytes = pool.full_bytes_per_token * pool.block_tokens
         self._shares_blocks = shares_blocks

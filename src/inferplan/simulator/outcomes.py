@@ -1,12 +1,12 @@
 """What became of each request, as arrays."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, fields
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from inferplan.physics.contract import StepCost
 from inferplan.simulator.gaps import Floats
 from inferplan.simulator.sequence import PAST_BUDGET, PAST_CONTEXT, PAST_POOL, Sequence
 from inferplan.units import PS_PER_MS
@@ -37,8 +37,7 @@ class Outcomes:
     front_end_ps: Column  # what its client waits on top
 
     @classmethod
-    def of(cls, sequences: list[Sequence], cost: StepCost) -> "Outcomes":
-        front_end_ps = cost.front_end_ps
+    def of(cls, sequences: list[Sequence], front_end_ps: Callable[[int], int]) -> "Outcomes":
         cells: list[int] = []
         for each in sequences:
             request = each.request
@@ -58,7 +57,7 @@ class Outcomes:
                 front_end_ps(request.input_tokens),
             )
         try:
-            table: Column = np.array(cells, dtype=np.int64)
+            table: Column = np.fromiter(cells, np.int64, len(cells))
         except OverflowError:
             table = np.array(cells, dtype=np.float64)
         columns = table.reshape(-1, len(_NAMES)).T
@@ -103,7 +102,7 @@ class Outcomes:
 
     def met(self, slo: SLO) -> NDArray[np.bool_]:
         """A rejected request is a miss."""
-        return np.logical_and(self.completed, slo.met_by(self.ttft_ms, self.tpot_ms, self.e2e_ms))
+        return self.completed & np.asarray(slo.met_by(self.ttft_ms, self.tpot_ms, self.e2e_ms), dtype=np.bool_)
 
     def _ms(self, ps: Column) -> Floats:
         return np.where(self.completed, ps / PS_PER_MS, np.nan)

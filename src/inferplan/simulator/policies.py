@@ -1,11 +1,14 @@
 """Where the engines differ: whom they admit, whom they preempt, and whether prompts share a step with decoding."""
 
 from collections import deque
+from typing import TYPE_CHECKING
 
 from inferplan.physics.contract import Limits
 from inferplan.simulator.batch import DecodeBatch
-from inferplan.simulator.memory import Memory
 from inferplan.simulator.sequence import Sequence
+
+if TYPE_CHECKING:
+    from inferplan.simulator.scheduler import Scheduler
 
 
 class Policy:
@@ -20,19 +23,9 @@ class Policy:
         # A decoding sequence takes one token of the budget, unless prompts have the budget to themselves.
         self.slots = limits.max_num_seqs if self.prefill_first else min(limits.max_num_seqs, limits.max_batched_tokens)
 
-    def has_slot(self, running: int, waiting: int) -> bool:
-        return running < self.slots
-
-    def admits(
-        self,
-        sequence: Sequence,
-        first_tokens: int,
-        shared_bytes: int,
-        memory: Memory,
-        batch: DecodeBatch,
-        prefilled: list[Sequence],
-    ) -> bool:
-        """`first_tokens` is what it would hold after this step, and `prefilled` are running but not yet decoding."""
+    def admits(self, scheduler: "Scheduler", sequence: Sequence, first_tokens: int, shared_bytes: int) -> bool:
+        """`first_tokens` is what it would hold after this step, and `shared_bytes` what others hold of that already."""
+        memory = scheduler.memory
         tokens = sequence.length if self.limits.admit_whole_prompt else first_tokens
         return memory.used_bytes + memory.bytes_for(tokens) - shared_bytes <= memory.size_bytes
 
@@ -59,20 +52,14 @@ class SGLang(Policy):
         self._share = self._FIRST_SHARE
         self._share_step = 0
 
-    def admits(
-        self,
-        sequence: Sequence,
-        first_tokens: int,
-        shared_bytes: int,
-        memory: Memory,
-        batch: DecodeBatch,
-        prefilled: list[Sequence],
-    ) -> bool:
-        if not batch.members and not prefilled:
+    def admits(self, scheduler: "Scheduler", sequence: Sequence, first_tokens: int, shared_bytes: int) -> bool:
+        memory, batch = scheduler.memory, scheduler.batch
+        if not scheduler.running:
             self._share, self._share_step = self._FIRST_SHARE, batch.step
             return True
         token_bytes = self.limits.pool.full_bytes_per_token
-        new_tokens = sum(min(new.final_length - new.length, self._MOST_TOKENS) for new in (*prefilled, sequence))
+        newcomers = (*scheduler.prefilled, sequence)
+        new_tokens = sum(min(new.final_length - new.length, self._MOST_TOKENS) for new in newcomers)
         need_bytes = memory.bytes_for(sequence.length) - shared_bytes + new_tokens * token_bytes
         spare_bytes = memory.size_bytes - memory.used_bytes - need_bytes
         share = max(self._LEAST_SHARE, self._share - self._DECAY_PER_STEP * (batch.step - self._share_step))
@@ -102,15 +89,8 @@ class NoEvict(Policy):
 
     never_preempts = True
 
-    def admits(
-        self,
-        sequence: Sequence,
-        first_tokens: int,
-        shared_bytes: int,
-        memory: Memory,
-        batch: DecodeBatch,
-        prefilled: list[Sequence],
-    ) -> bool:
+    def admits(self, scheduler: "Scheduler", sequence: Sequence, first_tokens: int, shared_bytes: int) -> bool:
+        memory = scheduler.memory
         return memory.promised_bytes + sequence.peak_bytes - shared_bytes <= memory.size_bytes
 
 
@@ -128,21 +108,10 @@ class Static(NoEvict):
         super().__init__(limits)
         self._seats = 0  # members of the batch whose prompts have yet to be started
 
-    def has_slot(self, running: int, waiting: int) -> bool:
-        if not running:
-            self._seats = min(self.slots, waiting)
-        return self._seats > 0
-
-    def admits(
-        self,
-        sequence: Sequence,
-        first_tokens: int,
-        shared_bytes: int,
-        memory: Memory,
-        batch: DecodeBatch,
-        prefilled: list[Sequence],
-    ) -> bool:
-        admitted = super().admits(sequence, first_tokens, shared_bytes, memory, batch, prefilled)
+    def admits(self, scheduler: "Scheduler", sequence: Sequence, first_tokens: int, shared_bytes: int) -> bool:
+        if not scheduler.running:
+            self._seats = min(self.slots, len(scheduler.waiting))
+        admitted = self._seats > 0 and super().admits(scheduler, sequence, first_tokens, shared_bytes)
         self._seats = self._seats - 1 if admitted else 0
         return admitted
 

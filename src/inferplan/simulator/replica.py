@@ -101,10 +101,12 @@ class Replica:
         scheduler.enqueue(sequence, self.now_ps)
         if sequence.rejected:
             return
-        intake_ps = self.cost.intake_ps(sequence.length)
-        self._intake_free_ps = sequence.ready_ps = max(self._intake_free_ps, self.now_ps) + intake_ps
+        if self._intake_free_ps < self.now_ps:
+            self._intake_free_ps = self.now_ps
+        self._intake_free_ps = sequence.ready_ps = self._intake_free_ps + self.cost.intake_ps(sequence.length)
         if self._steps > 1:
-            if scheduler.can_admit():
+            # An earlier head of the queue has bounded the leap already.
+            if scheduler.waiting[0] is sequence and scheduler.can_admit():
                 self._cut(self._steps_to_admission())
         elif self.next_event_ps == NEVER:
             self._rest(self.now_ps)
@@ -135,7 +137,7 @@ class Replica:
         self._between_steps(partial(self._scheduler.reconfigure, limits))
 
     def end_leap(self) -> None:
-        """Make the step in progress the last of its turn."""
+        """Make the step in progress the last of its turn. If that step ends right now, so does the turn."""
         if self._steps > 1:
             self._cut(self._steps_begun())
 
@@ -188,7 +190,7 @@ class Replica:
             prompt_tokens=scheduler.prompt_tokens,
             cached_tokens=scheduler.cached_tokens,
             output_tokens=self._output_tokens + ended * scheduler.decoding,
-            completed=scheduler.completed,
+            completed=scheduler.dismissed - scheduler.rejected - scheduler.cancelled,
             rejected=scheduler.rejected,
             preemptions=scheduler.preemptions,
         )
@@ -208,10 +210,11 @@ class Replica:
             self.next_event_ps = start_ps + step_ps
         else:
             self._first_ps, self._slope_ps, most = self.cost.decode_line(scheduler.decoding, scheduler.batch.context)
-            if scheduler.can_admit():
+            if scheduler.waiting and scheduler.can_admit():
                 most = min(most, self._steps_to_admission())
-            self._steps = steps = scheduler.steps_alike(most)
-            self.next_event_ps = start_ps + self._time_of(steps)
+            memory = scheduler.memory
+            self._steps = steps = scheduler.batch.steps_alike(most, memory.size_bytes - memory.used_bytes)
+            self.next_event_ps = start_ps + (self._time_of(steps) if steps > 1 else self._first_ps)
 
     def _end_turn(self) -> None:
         scheduler = self._scheduler
@@ -229,7 +232,10 @@ class Replica:
         self._steps_taken += steps
         self._output_tokens += steps * scheduler.decoding + len(scheduler.prefilled)
         if self._gaps and scheduler.decoding:
-            self._note_gaps(self._gaps)
+            if scheduler.batch.token_ps == self._start_ps:
+                self._gaps.add(self._first_ps, self._slope_ps, steps, scheduler.decoding)
+            else:
+                self._note_stalled_gaps(self._gaps)
         if self._watch:
             self._watch(self._turn(first_bytes))
 
@@ -251,12 +257,9 @@ class Replica:
         self._start_ps = start_ps
         self.next_event_ps = start_ps + 1
 
-    def _note_gaps(self, gaps: TokenGaps) -> None:
+    def _note_stalled_gaps(self, gaps: TokenGaps) -> None:
+        """Decoding waited for prompts, so the first gap is longer, and differs for those who joined meanwhile."""
         batch, decoding = self._scheduler.batch, self._scheduler.decoding
-        if batch.token_ps == self._start_ps:
-            gaps.add(self._first_ps, self._slope_ps, self._steps, decoding)
-            return
-        # Decoding stalled behind prompts, so the first gap is longer, and differs for those who joined meanwhile.
         token_ps = self._start_ps + self._first_ps
         incumbents = decoding
         for sequence in batch.newcomers():
@@ -285,8 +288,8 @@ class Replica:
         )
 
     def _between_steps(self, action: Callable[[int], None]) -> None:
+        self.end_leap()
         if self._steps:
-            self.end_leap()
             self._after_step.append(action)
         else:
             action(self.now_ps)
@@ -296,7 +299,8 @@ class Replica:
         if steps < self._steps:
             self._steps = steps
             self.next_event_ps = self._start_ps + self._time_of(steps)
-            self.advance(self.now_ps)
+            if self.next_event_ps <= self.now_ps:
+                self.advance(self.now_ps)
 
     def _leap_bytes(self) -> int:
         """The blocks that the steps begun have taken, after the first."""
@@ -308,7 +312,8 @@ class Replica:
     def _steps_to_admission(self) -> int:
         """The steps of this turn that the head of the queue misses."""
         scheduler = self._scheduler
-        return max(1, self._steps_to_cover(scheduler.waiting[0].ready_ps - self._start_ps) + scheduler.limits.overlap)
+        early_ps = scheduler.waiting[0].ready_ps - self._start_ps
+        return self._steps_to_cover(early_ps) + scheduler.limits.overlap if early_ps > 0 else 1
 
     def _steps_begun(self) -> int:
         return self._steps_to_cover(self.now_ps - self._start_ps)

@@ -33,14 +33,14 @@ class Scheduler:
         self.prefilled: list[Sequence] = []  # those whose last chunk is in it
         self.load_ps = 0
 
-        self.completed = self.rejected = self.preemptions = self.prompt_tokens = self.cached_tokens = 0
+        self.dismissed = self.rejected = self.cancelled = 0  # the rest of the dismissed were completed
+        self.preemptions = self.prompt_tokens = self.cached_tokens = 0
         self._caching = caching
         self._gaps = gaps
 
     def enqueue(self, sequence: Sequence, now_ps: int) -> None:
-        limits = self.limits
         sequence.peak_bytes = self.memory.bytes_for(sequence.final_length - 1)
-        sequence.rejected = self._why_not(sequence, limits)
+        sequence.rejected = _why_not(sequence, self.limits)
         if sequence.rejected:
             self.rejected += 1
             self._dismiss(sequence, now_ps)
@@ -48,8 +48,8 @@ class Scheduler:
             self.waiting.append(sequence)
 
     def can_admit(self) -> bool:
-        waiting = len(self.waiting)
-        return waiting > 0 and not self.blocked and self.policy.has_slot(self.running, waiting)
+        """Whether the head of the queue is worth trying, if there is one and once it is ready."""
+        return not self.blocked and self.running < self.policy.slots
 
     def plan(self, now_ps: int, seen_ps: int) -> None:
         """Choose the next step and give it its blocks. Requests that are not ready by `seen_ps` miss it."""
@@ -62,21 +62,15 @@ class Scheduler:
                 self.decoding = 0
             else:
                 self._plan_decoding()
-        elif self._plan_decoding() and (self.prefilling or self.waiting):
+        elif self._plan_decoding() and (self.prefilling or (self.waiting and self.waiting[0].ready_ps <= seen_ps)):
             self._plan_prompts(budget - self.decoding, now_ps, seen_ps)
-
-    def steps_alike(self, most: int) -> int:
-        """For how many steps, up to `most`, the decode step just planned can repeat if nobody is admitted."""
-        steps = min(most, self.batch.steps_to_event())
-        if steps == 1:
-            return 1
-        return 1 + self.batch.later_steps_within(self.memory.size_bytes - self.memory.used_bytes, steps - 1)
 
     def complete(self, steps: int, end_ps: int) -> None:
         """The planned step has run `steps` times: hand out its tokens."""
         if self.decoding:
             for sequence in self.batch.advance(steps, end_ps):
-                self._finish(sequence, end_ps)
+                self._release(sequence)
+                self._dismiss(sequence, end_ps)
         if self.prefilled:
             for sequence in self.prefilled:
                 self._emit(sequence, end_ps)
@@ -92,6 +86,7 @@ class Scheduler:
             self.blocked = self.blocked and sequence is not self.waiting[0]
             self.waiting.remove(sequence)
         sequence.cancelled = True
+        self.cancelled += 1
         self._dismiss(sequence, now_ps)
 
     def reconfigure(self, limits: Limits, now_ps: int) -> None:
@@ -104,8 +99,7 @@ class Scheduler:
         for sequence in reversed(self.running_sequences()):
             held_bytes = self.memory.promised_bytes if policy.never_preempts else self.memory.used_bytes
             fits = same_blocks and self.running <= policy.slots and held_bytes <= limits.pool.size_bytes
-            # A policy that runs prompts first relies on a whole prompt's room having been checked by its own rule.
-            if not fits or self._why_not(sequence, limits) or (policy.prefill_first and sequence is self.prefilling):
+            if not fits or _why_not(sequence, limits):
                 self._preempt(sequence)
         if same_blocks:
             self.memory.resize(limits.pool.size_bytes)
@@ -120,15 +114,6 @@ class Scheduler:
     def running_sequences(self) -> list[Sequence]:
         """Oldest first."""
         return [*self.batch.members, *self.prefilled, *([self.prefilling] if self.prefilling else [])]
-
-    def _why_not(self, sequence: Sequence, limits: Limits) -> str | None:
-        if sequence.final_length > limits.max_model_len:
-            return PAST_CONTEXT
-        if sequence.peak_bytes > limits.pool.size_bytes:
-            return PAST_POOL
-        if not limits.chunked_prefill and sequence.request.input_tokens > limits.max_batched_tokens:
-            return PAST_BUDGET
-        return None
 
     def _plan_decoding(self) -> bool:
         """Give the batch its blocks, preempting until they are there. True if nobody had to go."""
@@ -149,7 +134,7 @@ class Scheduler:
                 return
             self._add_chunk(sequence, grant)
             budget -= grant
-        while budget and self.can_admit() and self.waiting[0].ready_ps <= seen_ps:
+        while budget and self.waiting and self.waiting[0].ready_ps <= seen_ps and self.can_admit():
             grant = self._admit(self.waiting[0], budget, now_ps)
             if not grant:
                 return
@@ -166,8 +151,8 @@ class Scheduler:
                 self.blocked = not self.chunks
                 return 0
             grant = budget
-        tokens = max(computed + grant, hit.found_tokens)
-        if not self.policy.admits(sequence, tokens, hit.shared_bytes, self.memory, self.batch, self.prefilled):
+        tokens = computed + grant if computed + grant > hit.found_tokens else hit.found_tokens
+        if not self.policy.admits(self, sequence, tokens, hit.shared_bytes):
             self.blocked = True
             return 0
 
@@ -205,12 +190,8 @@ class Scheduler:
         if sequence.length < sequence.final_length:
             self.batch.join(sequence)
         else:
-            self._finish(sequence, now_ps)
-
-    def _finish(self, sequence: Sequence, now_ps: int) -> None:
-        self._release(sequence)
-        self.completed += 1
-        self._dismiss(sequence, now_ps)
+            self._release(sequence)
+            self._dismiss(sequence, now_ps)
 
     def _preempt(self, sequence: Sequence) -> None:
         self._evict(sequence)
@@ -233,3 +214,15 @@ class Scheduler:
     def _dismiss(self, sequence: Sequence, now_ps: int) -> None:
         sequence.finish_ps = now_ps
         self.done.append(sequence)
+        self.dismissed += 1
+
+
+def _why_not(sequence: Sequence, limits: Limits) -> str | None:
+    """The cause for rejecting a request that could never finish."""
+    if sequence.final_length > limits.max_model_len:
+        return PAST_CONTEXT
+    if sequence.peak_bytes > limits.pool.size_bytes:
+        return PAST_POOL
+    if not limits.chunked_prefill and sequence.start_ps == NOT_YET and sequence.length > limits.max_batched_tokens:
+        return PAST_BUDGET
+    return None

@@ -1,0 +1,81 @@
+"""Simulated requests per CPU second, beside NVIDIA's aisimulate on the same job in the same run.
+
+    python benchmarks/simulator_speed.py [TIME_AISIMULATE]
+
+The job is Llama-3.1-8B in bf16 on one H100 under vLLM, with Poisson arrivals of 1,024 tokens in, a budget of 8,192
+tokens and 256 sequences. TIME_AISIMULATE is a script that runs aisimulate on that job: it takes the number of requests,
+reads RATE, OUT_TOKENS and IN_PROCESS from the environment, and prints a line of JSON with `cpu_s`.
+
+Both sides are timed at two sizes, and the difference is taken, which leaves out starting up. Ours includes making the
+workload and every percentile. The two take turns, so that a busy machine slows both; the median round is reported.
+"""
+
+import argparse
+import json
+import os
+import subprocess
+import sys
+import time
+from collections.abc import Callable
+from functools import partial
+from statistics import median
+from typing import NamedTuple
+
+from inferplan import Deployment, Workload, simulate
+
+
+class Job(NamedTuple):
+    output_tokens: int
+    rate: float
+    peer_requests: int  # fewer where aisimulate is slow
+    target: int
+
+
+JOBS = (Job(256, 16, 20_000, 4), Job(4096, 0.75, 3000, 25))
+
+
+def our_cpu_s(job: Job, requests: int) -> float:
+    start = time.process_time()
+    deployment = Deployment("llama-3.1-8b", "h100", max_batched_tokens=8192, max_num_seqs=256)
+    result = simulate(deployment, Workload(1024, job.output_tokens, rate=job.rate, requests=requests, seed=1))
+    assert result.completed == requests and not result.overloaded
+    return time.process_time() - start
+
+
+def peer_cpu_s(script: str, job: Job, requests: int) -> float:
+    settings = {"IN_PROCESS": "1", "RATE": str(job.rate), "OUT_TOKENS": str(job.output_tokens)}
+    done = subprocess.run([script, str(requests)], env=os.environ | settings, capture_output=True, text=True)
+    if done.returncode:
+        sys.exit(f"{script} failed: {done.stderr.strip()[-500:]}")
+    return float(json.loads(done.stdout.splitlines()[-1])["cpu_s"])
+
+
+def per_cpu_s(cpu_s: Callable[[int], float], requests: int) -> float:
+    return (requests - requests // 10) / (cpu_s(requests) - cpu_s(requests // 10))
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("time_aisimulate", nargs="?", help="without it, only inferplan is timed")
+    parser.add_argument("--rounds", type=int, default=3)
+    arguments = parser.parse_args()
+
+    our_cpu_s(JOBS[0], 100)  # imports and catalogs
+    missed = False
+    for job in JOBS:
+        ours, theirs = [], []
+        for _ in range(arguments.rounds):
+            ours.append(per_cpu_s(partial(our_cpu_s, job), 20_000))
+            if arguments.time_aisimulate:
+                theirs.append(per_cpu_s(partial(peer_cpu_s, arguments.time_aisimulate, job), job.peer_requests))
+        line = f"{job.output_tokens:>5,} tokens out: inferplan {median(ours):,.0f} requests per CPU second"
+        if theirs:
+            ratio = median(ours) / median(theirs)
+            line += f", aisimulate {median(theirs):,.0f}: {ratio:.1f} times (target {job.target})"
+            missed |= ratio < job.target
+        print(line, flush=True)
+    return int(missed)
+
+
+if __name__ == "__main__":
+    sys.exit(main())
