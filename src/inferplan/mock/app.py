@@ -1,0 +1,143 @@
+"""The mock's routes, as a bare ASGI application: a framework's layers would cost more than a token does."""
+
+import asyncio
+import json
+import time
+from collections.abc import Awaitable, Callable, Mapping
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+from prometheus_client import generate_latest
+
+from inferplan import units
+from inferplan.checks import quoted
+from inferplan.errors import InferplanError
+from inferplan.mock import anthropic_api, openai_api
+from inferplan.mock.asks import ApiError, Ask, Endpoint
+from inferplan.mock.connection import Connection, HungUp, Receive, Send
+from inferplan.mock.delivery import send_stream, send_whole
+from inferplan.mock.fields import Fields, Json
+from inferplan.mock.live import QueueFull
+from inferplan.mock.metrics import Scrape
+from inferplan.mock.pacer import Pacer
+from inferplan.mock.service import Plan, Service
+from inferplan.mock.tokens import length_of, pieces_of
+
+_MODEL_ROUTE = "/v1/models/"
+_METRICS_TYPE = "text/plain; version=0.0.4; charset=utf-8"
+
+
+class App:
+    """It must be created on the event loop that runs it."""
+
+    def __init__(self, service: Service) -> None:
+        self._service = service
+        self._pacer = Pacer(service.fleet, service.speed)
+        self._created = int(time.time())
+        self._routes: dict[str, tuple[str, Callable[[Connection], Awaitable[None]]]] = {
+            "/v1/chat/completions": ("POST", partial(self._generate, openai_api.CHAT)),
+            "/v1/completions": ("POST", partial(self._generate, openai_api.COMPLETIONS)),
+            "/v1/messages": ("POST", partial(self._generate, anthropic_api.MESSAGES)),
+            "/v1/messages/count_tokens": ("POST", self._count_tokens),
+            "/v1/models": ("GET", self._models),
+            "/health": ("GET", self._health),
+            "/metrics": ("GET", self._metrics),
+        }
+
+    async def __call__(self, scope: Mapping[str, Any], receive: Receive, send: Send) -> None:
+        connection = Connection(scope, receive, send)
+        # The server closes a connection whose response was left unfinished.
+        with suppress(HungUp):
+            try:
+                await connection.read()
+                await self._route(connection)
+            except ApiError as error:
+                await self._refuse(connection, error)
+            except InferplanError as error:
+                await self._refuse(connection, ApiError(400, str(error), param=error.argument))
+
+    async def _route(self, connection: Connection) -> None:
+        path = "/v1/models" if connection.path.startswith(_MODEL_ROUTE) else connection.path
+        if path not in self._routes:
+            raise ApiError(404, f"The mock has no route {quoted(path)}. It serves {', '.join(self._routes)}.")
+        method, handler = self._routes[path]
+        if connection.method != method:
+            raise ApiError(405, f"{path} takes {method}.")
+        await handler(connection)
+
+    async def _generate(self, endpoint: Endpoint, connection: Connection) -> None:
+        arrival_s = asyncio.get_running_loop().time()
+        plan = self._service.plan(_api_of(connection), _ask(connection, endpoint.read), connection.stir)
+        self._submit(plan, arrival_s)
+        self._record(connection, 200)
+        watcher = asyncio.create_task(connection.watch())
+        try:
+            send = send_stream if plan.answer.ask.stream else send_whole
+            await send(connection, endpoint, plan, self._service.stall_s)
+        finally:
+            watcher.cancel()
+            self._pacer.cancel(plan.jobs)
+
+    def _submit(self, plan: Plan, arrival_s: float) -> None:
+        try:
+            self._pacer.submit(plan.jobs, arrival_s)
+        except QueueFull:
+            message = "The server is overloaded: its queue is full."
+            raise ApiError(503, message, code="overloaded", retry_after_s=self._service.retry_after_s) from None
+        if any(job.sequence.rejected for job in plan.jobs):
+            self._pacer.cancel(plan.jobs)
+            message = "The request is longer than the deployment's KV pool or token budget can ever take."
+            raise ApiError(400, message, code="context_length_exceeded")
+
+    async def _count_tokens(self, connection: Connection) -> None:
+        ask = _ask(connection, anthropic_api.read_prompt)
+        await self._answer(connection, {"input_tokens": length_of(pieces_of(ask, ask.prompts[0], units.MAX_TOKENS))})
+
+    async def _models(self, connection: Connection) -> None:
+        """A request may name any model, so any can be looked up."""
+        one = connection.path.startswith(_MODEL_ROUTE)
+        name = connection.path.removeprefix(_MODEL_ROUTE) if one else self._service.model
+        if _api_of(connection) == "anthropic":
+            entry, listed = anthropic_api.model(name, self._created, self._service.max_model_len), anthropic_api.listed
+        else:
+            entry, listed = openai_api.model(name, self._created), openai_api.listed
+        await self._answer(connection, entry if one else listed(entry))
+
+    async def _health(self, connection: Connection) -> None:
+        await connection.respond(200, b"", "text/plain")
+
+    async def _metrics(self, connection: Connection) -> None:
+        service, pacer = self._service, self._pacer
+        scrape = Scrape(service.model, service.started, service.fleet.readings(), pacer.lag_s, pacer.late_tokens)
+        await connection.respond(200, generate_latest(scrape), _METRICS_TYPE)
+
+    async def _answer(self, connection: Connection, body: Json) -> None:
+        self._record(connection, 200)
+        await connection.respond(200, json.dumps(body).encode())
+
+    async def _refuse(self, connection: Connection, error: ApiError) -> None:
+        status, body = (anthropic_api.error if _api_of(connection) == "anthropic" else openai_api.error)(error)
+        self._record(connection, status)
+        headers = {} if error.retry_after_s is None else {"retry-after": error.retry_after_s}
+        await connection.respond(status, json.dumps(body).encode(), headers=headers)
+
+    def _record(self, connection: Connection, status: int) -> None:
+        self._service.journal.add(connection.method, connection.path, connection.headers, connection.body, status)
+
+
+def _api_of(connection: Connection) -> str:
+    """Both APIs have /v1/models, and only Anthropic's clients send its version header."""
+    if connection.path.endswith("/completions"):
+        return "openai"
+    anthropic = connection.path.startswith("/v1/messages") or "anthropic-version" in connection.headers
+    return "anthropic" if anthropic else "openai"
+
+
+def _ask(connection: Connection, read: Callable[[Fields], Ask]) -> Ask:
+    try:
+        return read(Fields(connection.json()))
+    except RecursionError:
+        raise ApiError(400, "The request body is nested too deeply.") from None
+    except ValueError:
+        raise ApiError(400, "The request body holds a number that JSON does not have, such as NaN.") from None

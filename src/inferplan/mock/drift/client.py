@@ -1,0 +1,155 @@
+"""Asking a server, and keeping the user's key out of whatever comes back."""
+
+import ipaddress
+import json
+import re
+import time
+import urllib.error
+import urllib.request
+from dataclasses import dataclass
+from http.client import HTTPException
+from typing import Any, NamedTuple
+from urllib.parse import urlsplit
+
+from inferplan.errors import InferplanError
+from inferplan.mock.drift.probes import Probe
+from inferplan.units import MIB
+
+DONE = "[DONE]"
+_TIMEOUT_S = 120
+_MAX_DEPTH = 100
+_KEY_PART = 6  # this many characters of a key in a row count as the key, since servers quote its two ends
+
+
+class Unreadable(Exception):
+    """The response is not the JSON, or the stream of JSON, that was asked for."""
+
+
+class Event(NamedTuple):
+    name: str | None  # from its `event:` line
+    data: Any  # parsed, or DONE
+
+
+class Response(NamedTuple):
+    status: int
+    body: Any  # None for a stream
+    events: list[Event]
+
+
+@dataclass(frozen=True, repr=False)
+class Client:
+    url: str  # without /v1
+    key: str | None = None
+    limit_mib: int = 16
+
+    def send(self, probe: Probe, model: str) -> Response:
+        status, content_type, text = self._fetch(probe, model)
+        if status == 200 and probe.streams:
+            if not content_type.startswith("text/event-stream"):
+                raise Unreadable("the response is not an event stream")
+            return Response(status, None, self._events(text))
+        try:
+            return Response(status, self._parsed(text), [])
+        except Unreadable:
+            if status == 200:
+                raise
+            return Response(status, None, [])
+
+    def _fetch(self, probe: Probe, model: str) -> tuple[int, str, str]:
+        headers = {"content-type": "application/json", "user-agent": "inferplan"}
+        if probe.api == "anthropic":
+            headers["anthropic-version"] = "2023-06-01"
+        if self.key:
+            headers |= {"x-api-key": self.key} if probe.api == "anthropic" else {"authorization": f"Bearer {self.key}"}
+        data = None if probe.body is None else json.dumps({"model": model} | probe.body).encode()
+        # This opener has no handler for redirects, which would carry the key to another address.
+        opener = urllib.request.OpenerDirector()
+        opener.add_handler(urllib.request.HTTPHandler())
+        if self.url.startswith("https"):
+            opener.add_handler(urllib.request.HTTPSHandler())
+        if not _is_loopback(urlsplit(self.url).hostname or ""):
+            opener.add_handler(urllib.request.ProxyHandler())
+        try:
+            with opener.open(
+                urllib.request.Request(self.url + probe.path, data, headers), timeout=_TIMEOUT_S
+            ) as answer:
+                return answer.status, answer.headers.get("content-type", ""), self._read(answer)
+        except (OSError, HTTPException, ValueError) as error:
+            # An exception's own text can quote what the server sent.
+            reason = getattr(error, "reason", error) if isinstance(error, urllib.error.URLError) else error
+            cause = getattr(reason, "strerror", None) or type(reason).__name__
+            raise InferplanError(f"no answer from {self.shown_url}: {shown(self._scrubbed(cause), 200)}") from None
+
+    @property
+    def shown_url(self) -> str:
+        return self.url.replace(self.key, "[hidden]") if self.key else self.url
+
+    def _read(self, answer: Any) -> str:
+        data, deadline = bytearray(), time.monotonic() + _TIMEOUT_S
+        while part := answer.read1(MIB):
+            data += part
+            if len(data) > self.limit_mib * MIB or time.monotonic() > deadline:
+                raise InferplanError(f"a response from {self.shown_url} passed {self.limit_mib} MiB or {_TIMEOUT_S} s")
+        return data.decode("utf-8", "replace")
+
+    def _events(self, text: str) -> list[Event]:
+        events = []
+        for block in text.replace("\r\n", "\n").split("\n\n"):
+            lines = [line.partition(":") for line in block.split("\n")]
+            names = [self._scrubbed(value.strip()) for field, _, value in lines if field == "event"]
+            if data := "\n".join(value.strip() for field, _, value in lines if field == "data"):
+                events.append(Event(names[-1] if names else None, DONE if data == DONE else self._parsed(data)))
+        return events
+
+    def _parsed(self, text: str) -> Any:
+        try:
+            return self._scrubbed(json.loads(text))
+        except (ValueError, RecursionError):
+            raise Unreadable("the response is not valid JSON") from None
+
+    def _scrubbed(self, value: Any, depth: int = 0) -> Any:
+        if depth > _MAX_DEPTH:
+            raise ValueError("nested too deeply")
+        if isinstance(value, dict):
+            return {self._scrubbed(key): self._scrubbed(each, depth + 1) for key, each in value.items()}
+        if isinstance(value, list):
+            return [self._scrubbed(each, depth + 1) for each in value]
+        if isinstance(value, str) and self.key:
+            key = self.key.lower()
+            parts = (key[at : at + _KEY_PART] for at in range(max(1, len(key) - _KEY_PART + 1)))
+            return Hidden(value) if any(part in value.lower() for part in parts) else value
+        return value
+
+
+class Hidden(str):
+    """Text that holds part of the key. It still compares as itself, but `shown` will not print it."""
+
+    __slots__ = ()
+
+
+def shown(text: str, most: int = 40) -> str:
+    """A server's word, for a report. One that is long may be a secret in another spelling."""
+    return "[hidden]" if isinstance(text, Hidden) or len(text) > most else text
+
+
+def client_for(url: str, key: str | None) -> Client:
+    """The address is never quoted in a refusal, since a faulty one may hold a key."""
+    try:
+        parts = urlsplit(url.strip())
+        valid = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
+    except ValueError:
+        valid = False
+    if not valid or not re.fullmatch(r"[!-~]+", url.strip()):
+        raise InferplanError("against must be an address such as http://127.0.0.1:8080", argument="against")
+    if "@" in parts.netloc or parts.query or parts.fragment:
+        raise InferplanError("against must be an address without a user, a password or a query", argument="against")
+    if key is not None and not re.fullmatch(r"[!-~]+", key):
+        raise InferplanError("the key is empty, or holds a space or a character that a header cannot")
+    return Client(f"{parts.scheme}://{parts.netloc}{parts.path.rstrip('/').removesuffix('/v1')}", key)
+
+
+def _is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"

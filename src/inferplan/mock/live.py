@@ -1,0 +1,170 @@
+"""The deployment's router and replicas, driven request by request. It has no clock: the caller says what time it is."""
+
+from bisect import bisect_left
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from heapq import heappop, heappush
+from itertools import count
+
+from inferplan.deployment import Deployment
+from inferplan.errors import InferplanError
+from inferplan.mock.metrics import Tally
+from inferplan.physics import Started, set_up, start
+from inferplan.simulator import NEVER, Replica, Sequence, Snapshot
+from inferplan.simulator.reuse import reuse_of
+from inferplan.simulator.routers import Router
+from inferplan.units import PS_PER_S
+from inferplan.workloads.request import Request
+
+MAX_REPLICAS = 256
+_CONTEXT_STEP = 256
+
+
+def start_for_any_request(deployment: Deployment) -> Started:
+    """With no `max_model_len`, the context is the model's own, or else the longest that leaves room to start."""
+    if deployment.replicas > MAX_REPLICAS:
+        raise InferplanError(
+            f"the mock runs at most {MAX_REPLICAS} replicas, not {deployment.replicas:,}", argument="replicas"
+        )
+
+    def too_long(tokens: int) -> bool:
+        return set_up(deployment, longest_input=tokens, longest_tokens=tokens).problem is not None
+
+    tokens = deployment.max_model_len or deployment.model.max_context
+    if deployment.max_model_len is None and too_long(tokens):
+        steps = bisect_left(range(_CONTEXT_STEP, tokens, _CONTEXT_STEP), True, key=too_long)
+        tokens = min(tokens, max(steps, 1) * _CONTEXT_STEP)
+    return start(deployment, longest_input=tokens, longest_tokens=tokens)
+
+
+class QueueFull(Exception):
+    """The replica that the router chose has no room in its queue."""
+
+
+@dataclass(eq=False)
+class Job:
+    """One choice of one request. `notify` is called whenever more tokens have reached the client."""
+
+    request: Request
+    finish: str  # stop or length
+    max_tokens: int
+    n: int
+    notify: Callable[[], None]
+    delivered: int = 0
+    sequence: Sequence = field(init=False)
+    delay_ps: int = field(init=False)  # of the front end
+    emitted: int = 0  # by the scheduler; a token is delivered one delay later
+    token_ps: int = 0
+
+
+class LiveFleet:
+    def __init__(self, started: Started, *, max_queue: int, seed: int) -> None:
+        deployment, caching = started.deployment, reuse_of(started).caching
+        self.now_ps = 0
+        self._cost = started.cost
+        self._max_queue = max_queue
+        self._replicas = [Replica(started.limits, started.cost, caching) for _ in range(deployment.replicas)]
+        self._tallies = [Tally() for _ in self._replicas]
+        self._loads = [0] * deployment.replicas
+        self._router = Router(deployment.router, self._replicas, self._loads, seed)
+        self._jobs: dict[Sequence, Job] = {}
+        self._deliveries: list[tuple[int, int, Job, int]] = []  # a heap of (when, tie-break, job, tokens so far)
+        self._order = count()
+
+    def submit(self, jobs: list[Job]) -> None:
+        """The choices of one request arrive now, and go to one replica. Look for `sequence.rejected` afterwards."""
+        for job in jobs:
+            job.sequence = Sequence(job.request, self.now_ps)
+            job.delay_ps = self._cost.front_end_ps(job.request.input_tokens)
+        number = self._router.choose(jobs[0].sequence)
+        if self._replicas[number].snapshot().waiting >= self._max_queue:
+            raise QueueFull
+        for job in jobs:
+            job.sequence.replica = number
+            self._jobs[job.sequence] = job
+            self._loads[number] += 1
+            self._replicas[number].enqueue(job.sequence)
+        self._collect(number)
+
+    def cancel(self, job: Job) -> None:
+        if job.sequence in self._jobs:
+            replica = self._replicas[job.sequence.replica]
+            replica.advance(self.now_ps)
+            replica.cancel(job.sequence)
+            self._collect(job.sequence.replica)
+
+    def next_ps(self) -> int:
+        """When a step next ends or a token is next due; NEVER if there is nothing to wait for."""
+        steps = (self._replicas[number].next_step_ps() or NEVER for number in self._busy())
+        return min([self._deliveries[0][0] if self._deliveries else NEVER, *steps])
+
+    def advance(self, to_ps: int) -> list[tuple[int, int]]:
+        """Run to a time, or with NEVER until all is answered. Returns each delivery's due time and its tokens."""
+        for number in self._busy():
+            replica = self._replicas[number]
+            while (step_ps := replica.next_step_ps()) is not None and step_ps <= to_ps:
+                # Steps whose turn is already over are taken in one leap.
+                replica.advance(replica.next_event_ps if replica.next_event_ps <= to_ps else step_ps)
+                self._collect(number)
+            self.now_ps = max(self.now_ps, replica.now_ps)
+        delivered = []
+        while self._deliveries and self._deliveries[0][0] <= to_ps:
+            due_ps, _, job, tokens = heappop(self._deliveries)
+            delivered.append((due_ps, tokens - job.delivered))
+            job.delivered = tokens
+            job.notify()
+        if to_ps != NEVER:
+            self.now_ps = max(self.now_ps, to_ps)
+        return delivered
+
+    def readings(self) -> list[tuple[Snapshot, Tally]]:
+        return [(replica.snapshot(), tally) for replica, tally in zip(self._replicas, self._tallies, strict=True)]
+
+    def _busy(self) -> list[int]:
+        return [number for number, load in enumerate(self._loads) if load]
+
+    def _collect(self, number: int) -> None:
+        """Send the new tokens of a replica on their way, and let go of what has ended."""
+        replica, tally = self._replicas[number], self._tallies[number]
+        ended = replica.drain()
+        for sequence in (*replica.running(), *ended):
+            job, emitted = self._jobs[sequence], replica.emitted(sequence)
+            if emitted > job.emitted:
+                _tally_tokens(tally, job, emitted, replica.now_ps)
+                job.emitted, job.token_ps = emitted, replica.now_ps
+                heappush(self._deliveries, (replica.now_ps + job.delay_ps, next(self._order), job, emitted))
+        for sequence in ended:
+            self._loads[number] -= 1
+            _tally_end(tally, self._jobs.pop(sequence))
+
+
+def _tally_tokens(tally: Tally, job: Job, emitted: int, now_ps: int) -> None:
+    if job.emitted:
+        gaps = emitted - job.emitted
+        tally.histograms["inter_token_latency_seconds"].add((now_ps - job.token_ps) / gaps / PS_PER_S, gaps)
+    else:
+        tally.add(time_to_first_token_seconds=(now_ps - job.sequence.arrival_ps + job.delay_ps) / PS_PER_S)
+
+
+def _tally_end(tally: Tally, job: Job) -> None:
+    sequence, request = job.sequence, job.request
+    if sequence.rejected:
+        return
+    tally.finished["abort" if sequence.cancelled else job.finish] += 1
+    if sequence.cancelled:
+        return
+    decode_s = (sequence.finish_ps - sequence.first_token_ps) / PS_PER_S
+    tally.add(
+        e2e_request_latency_seconds=(sequence.finish_ps - sequence.arrival_ps + job.delay_ps) / PS_PER_S,
+        request_queue_time_seconds=(sequence.start_ps - sequence.ready_ps) / PS_PER_S,
+        request_prefill_time_seconds=(sequence.first_token_ps - sequence.start_ps) / PS_PER_S,
+        request_decode_time_seconds=decode_s,
+        request_inference_time_seconds=(sequence.finish_ps - sequence.start_ps) / PS_PER_S,
+        request_prompt_tokens=request.input_tokens,
+        request_generation_tokens=request.output_tokens,
+        request_prefill_kv_computed_tokens=request.input_tokens - sequence.cached_tokens,
+        request_params_max_tokens=job.max_tokens,
+        request_params_n=job.n,
+    )
+    if request.output_tokens > 1:
+        tally.add(request_time_per_output_token_seconds=decode_s / (request.output_tokens - 1))

@@ -1,0 +1,98 @@
+"""Text as tokens, without a model's tokenizer; and prompts as the pieces by which the caches know them."""
+
+import re
+from collections.abc import Iterator
+from hashlib import blake2b
+
+from inferplan.mock.asks import Ask, Message, Prompt
+from inferplan.workloads.request import Piece
+
+# Large vocabularies hold most English words whole, with the space before them.
+_TOKEN = re.compile(
+    r"""
+      [ ]?[A-Z]?[a-z]{1,13}
+    | [ ]?[A-Z]{1,3}
+    | [ ]?[0-9]{1,3}
+    | '(?:s|t|re|ve|m|ll|d)\b
+    | [ ]?[!-/:-@\[-`{-~]{1,2}
+    | \n{1,2}
+    | [ \t]{1,16}
+    | [ ]?[\u00c0-\u07ff]{1,3}      # accented Latin, Greek, Cyrillic, Hebrew, Arabic
+    | .
+    """,
+    re.VERBOSE | re.DOTALL,
+)
+_PIECE_TOKENS = 16
+_ROLE_TOKENS = 4  # a chat template's marks around a message
+_ATTACHMENT_TOKENS = 576  # an image of 24 by 24 patches
+
+
+def split(text: str) -> list[str]:
+    return _TOKEN.findall(text)
+
+
+def pieces_of(ask: Ask, prompt: Prompt, most_tokens: int) -> tuple[Piece, ...]:
+    """The whole prompt; or, of one that is longer than `most_tokens`, enough to show that it is."""
+    pieces, tokens = [], 0
+    for piece in _pieces(ask, prompt):
+        pieces.append(piece)
+        tokens += piece[1]
+        if tokens > most_tokens:
+            break
+    return tuple(pieces)
+
+
+def length_of(pieces: tuple[Piece, ...]) -> int:
+    return sum(tokens for _, tokens in pieces)
+
+
+def answer_id(message: Message) -> int:
+    """An answer is one piece, so that its KV is found when the next turn quotes it."""
+    return _content_id(repr((message.text, message.calls)))
+
+
+def _pieces(ask: Ask, prompt: Prompt) -> Iterator[Piece]:
+    if ask.cache_salt:
+        yield _content_id(ask.cache_salt), 0
+    if isinstance(prompt, str):
+        yield from _text_pieces(prompt)
+    elif isinstance(prompt, list):
+        for start in range(0, len(prompt), _PIECE_TOKENS):
+            ids = prompt[start : start + _PIECE_TOKENS]
+            yield _content_id(repr(ids)), len(ids)
+    else:
+        yield from _text_pieces(ask.tools_text)
+        for message in prompt:
+            yield from _message_pieces(message)
+        yield _role_piece("assistant")
+
+
+def _message_pieces(message: Message) -> Iterator[Piece]:
+    yield _role_piece(message.role)
+    for attachment in message.attachments:
+        yield _content_id(attachment), _ATTACHMENT_TOKENS
+    if message.role == "assistant":
+        calls = sum(1 + len(split(call.arguments)) for call in message.calls)
+        yield answer_id(message), len(split(message.text)) + calls
+    else:
+        yield from _text_pieces(message.text)
+
+
+def _text_pieces(text: str) -> Iterator[Piece]:
+    """Pieces start afresh after a blank line, so a document gives the same ones wherever it stands."""
+    start = tokens = 0
+    for token in _TOKEN.finditer(text):
+        tokens += 1
+        if tokens == _PIECE_TOKENS or token[0] == "\n\n":
+            yield _content_id(text[start : token.end()]), tokens
+            start, tokens = token.end(), 0
+    if tokens:
+        yield _content_id(text[start:]), tokens
+
+
+def _role_piece(role: str) -> Piece:
+    return _content_id(f"<|{role}|>"), _ROLE_TOKENS
+
+
+def _content_id(text: str) -> int:
+    return int.from_bytes(blake2b(text.encode("utf-8", "surrogatepass"), digest_size=7).digest())
