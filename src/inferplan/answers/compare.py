@@ -6,20 +6,24 @@ from dataclasses import dataclass
 
 from inferplan import checks, units
 from inferplan.answers.attribution import attributed
+from inferplan.answers.cache import analyze_cache
 from inferplan.answers.simulate import Simulation, run_simulation, simulate
 from inferplan.deployment import ROUTERS, Deployment
 from inferplan.errors import InferplanError
+from inferplan.physics import start
 from inferplan.records import Record, Result
 from inferplan.workloads import SLO, Workload
 
 Progress = Callable[[float, float], None]
 
 _RAM_GIB_PER_GPU = 64
-_CAPACITY_REQUESTS = (1000, 20_000)  # the fewest and the most that a search for the capacity simulates
+_CAPACITY_REQUESTS = (1000, 10_000)  # the fewest and the most that a search for the capacity simulates
 _SATURATING = 1.5  # times the throughput, a rate that keeps a queue waiting
 _MOST_RATE = 1e6
-_HALVINGS, _BISECTIONS = 6, 5  # down to a 64th of the throughput, then to within about 2%
+_FIRST_GUESS_USERS = 64  # on each replica
+_HALVINGS, _BISECTIONS = 6, 4  # down to a 64th of the throughput, then to within about 4%
 _WORTHWHILE_CAPACITY, _WORTHWHILE_TTFT = 1.1, 1.2  # smaller gains are within the model's error
+_WORTHWHILE_SHARE = 0.1
 _NOTICEABLE = 1.05
 
 
@@ -96,7 +100,8 @@ def compare_caches(
     if not workload.has_sharing:
         raise InferplanError("caches cannot be compared on a workload that does not say what its prompts share")
     variants, notes = _variants(deployment)
-    sample = workload.with_load(requests=min(max(workload.count, _CAPACITY_REQUESTS[0]), _CAPACITY_REQUESTS[1]))
+    fewest, most = _CAPACITY_REQUESTS
+    sample = workload.with_load(requests=fewest) if workload.count < fewest else workload.busiest(most)
     options: dict[str, CacheOption] = {}
     for name, (title, variant) in variants.items():
         run = simulate(variant, workload, slo)
@@ -104,13 +109,13 @@ def compare_caches(
         progress(len(options), len(variants))
 
     within = "within the target" if slo and slo.has_limits else "with no latency target"
-    notes.append(f"Capacity is the highest steady rate of such requests {within}, over {sample.count:,} of them.")
+    notes.append(f"Capacity is the highest mean rate {within}, over {sample.count:,} requests with their bursts.")
     runs = [option.simulation for option in options.values()]
     pays, verdict = _cache_verdict(options)
     return CacheComparison(
         options=options,
         pays=pays,
-        verdict=verdict,
+        verdict=verdict + _missed_reuse(options, workload),
         notes=tuple(dict.fromkeys([*notes, *(note for run in runs for note in run.notes)])),
         warnings=attributed({option.title: option.simulation.warnings for option in options.values()}),
     )
@@ -136,12 +141,15 @@ def _variants(deployment: Deployment) -> tuple[dict[str, tuple[str, Deployment]]
 def capacity(deployment: Deployment, workload: Workload, slo: SLO | None = None) -> float | None:
     """The most requests a second like those of `workload` that `deployment` keeps up with. None if no rate will do."""
 
+    started = start(deployment, longest_input=workload.longest_input, longest_tokens=workload.longest_tokens)
+
     def run_at(rate: float, most_misses: int | None = None) -> Simulation:
         load = workload.with_load(rate=min(rate, _MOST_RATE))
-        return run_simulation(deployment, load, slo, steady=True, itl=False, most_misses=most_misses)
+        return run_simulation(deployment, load, slo, steady=True, itl=False, most_misses=most_misses, started=started)
 
-    crowd = deployment.replicas * 64
-    served = run_simulation(deployment, workload.with_load(users=crowd, requests=2 * crowd), itl=False).requests_per_s
+    users = deployment.replicas * _FIRST_GUESS_USERS
+    crowd = workload.with_load(users=users, requests=min(2 * users, workload.count))
+    served = run_simulation(deployment, crowd, itl=False, started=started).requests_per_s
     if not served:
         return None
     for _ in range(_HALVINGS):
@@ -187,7 +195,7 @@ def _cache_verdict(options: dict[str, CacheOption]) -> tuple[bool, str]:
     subjects = {
         "prefix": "A prefix cache",
         "prefix-ram": "Keeping more prefixes off the GPU",
-        "blend": "Blending, which approximates the answer at a cost in quality that is not predicted here,",
+        "blend": "Blending, which only approximates the answer,",
     }
     sentences = []
     for name, option in list(options.items())[1:]:
@@ -198,13 +206,25 @@ def _cache_verdict(options: dict[str, CacheOption]) -> tuple[bool, str]:
         else:
             sentences.append(f"{subjects[name].partition(',')[0]} {'gains' if best is off else 'adds'} little.")
     if best is off:
-        opening = "Caching does not pay here."
+        opening, sentences = "Caching does not pay here.", ["No cache clearly shortens the wait or adds capacity."]
     else:
         saves = best.capacity_rate and best.capacity_rate >= _WORTHWHILE_CAPACITY * (off.capacity_rate or 0)
         opening = "Caching pays." if saves else "Caching shortens the wait, but saves little money."
     if not any(option.capacity_rate for option in options.values()):
         opening = "With or without a cache, the target is missed at any rate."
     return best is not off, " ".join([opening, *sentences])
+
+
+def _missed_reuse(options: dict[str, CacheOption], workload: Workload) -> str:
+    """Where the caches find far less than there is, what would find more."""
+    run = max((option.simulation for option in options.values()), key=lambda run: run.cached_share)
+    possible = analyze_cache(workload).token_share
+    if possible - run.cached_share < _WORTHWHILE_SHARE or not run.completed:
+        return ""
+    deployment = run.deployment
+    means = ["a cache-aware router"] if deployment.replicas > 1 and deployment.router != "cache-aware" else []
+    means.append("more GPU memory" if deployment.model.state_elements else "a larger ram_cache_gib or disk_cache_gib")
+    return f" These caches reuse at most {run.cached_share:.0%} of the tokens, where {possible:.0%} repeat: try {', or '.join(means)}."
 
 
 def _gains(option: CacheOption, other: CacheOption) -> list[str]:

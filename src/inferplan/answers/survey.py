@@ -116,9 +116,10 @@ def _fitting(usual: Deployment, ask: Ask, least_tok_s: float) -> Iterator[tuple[
     """The formats that fit, each with its speed, up to the first that is fast enough."""
     room_bytes = usual.hardware.memory_gib * usual.gpus_per_replica * units.GIB
     offloads = usual.gpu_layers is not None or usual.cpu_moe_layers
+    layer_parameters = sum(layer.parameters for layer in usual.model.layers)
     for name in _formats(usual):
         # Most of the catalog is far too large for most machines, and this spares setting those up.
-        if not offloads and usual.model.parameters * weight_format(name).bits / 8 > 2 * room_bytes:
+        if not offloads and layer_parameters * weight_format(name).bits / 8 > room_bytes:
             continue
         deployment = usual if name == usual.weights else usual.replace(weights=name, engine=usual.engine)
         trial = try_out(deployment, ask)

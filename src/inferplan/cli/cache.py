@@ -1,6 +1,5 @@
 """`inferplan cache`."""
 
-from collections.abc import Callable
 from dataclasses import replace
 from typing import Annotated
 
@@ -82,8 +81,10 @@ def _show(curves: dict[str, CacheCurve], comparison: CacheComparison | None, not
         output.footer(notes=[*notes, *others])
         return
     if comparison is not None:
-        opening, _, rest = comparison.verdict.partition(". ")
-        output.say((output.good if comparison.pays else output.bold)(f"{opening}. "), rest)
+        opening, _, rest = comparison.verdict.removesuffix(".").partition(". ")
+        output.say(
+            (output.good if comparison.pays else output.bold)(f"{opening}. "), output.in_words(rest) if rest else ""
+        )
         output.blank()
         _show_options(list(comparison.options.values()))
         output.blank()
@@ -107,7 +108,7 @@ def _show(curves: dict[str, CacheCurve], comparison: CacheComparison | None, not
         tables.fields(deployments.question_fields(run.deployment, run.workload, run.slo))
         notes += [
             *comparison.notes,
-            *(note for note in blend.notes if "uality" not in note),
+            *blend.notes,
             *deployments.assumed(run.deployment),
         ]
         output.footer(comparison.warnings, notes, run.evidence.text)
@@ -133,21 +134,19 @@ def _share(share: float) -> Text:
 
 
 def _show_options(options: list[CacheOption]) -> None:
-    def rows(label: str, values: list[float | None], name: str, show: Callable[[float], str]) -> list[list[Text]]:
-        bounds = [
-            (option.simulation.ranges | option.ranges).get(name) if value else None
-            for option, value in zip(options, values, strict=True)
-        ]
-        return [
-            [label, *("none" if value is None else output.bold(show(value)) for value in values)],
-            [output.dim("  range"), *(output.dim(output.between(pair, show) if pair else "") for pair in bounds)],
-        ]
+    headers = ["Cache", "Reused", "First token\nmean", "p99", "Capacity\nrequests/s", "$/M output\nat capacity"]
+    columns = len(headers) - (options[0].simulation.usd_per_hour is None)
+    rows = [_option_row(option)[:columns] for option in options]
+    tables.table(headers[:columns], rows, drop=(3, 1), fold=True)
 
-    runs = [option.simulation for option in options]
-    table: list[list[Text]] = [["Tokens reused", *(f"{run.cached_share:.0%}" for run in runs)]]
-    table += rows("First token", [run.ttft_ms.mean if run.ttft_ms else None for run in runs], "ttft_ms", units.duration)
-    table.append(["  p99", *(units.duration(run.ttft_ms.p99) if run.ttft_ms else "" for run in runs)])
-    table += rows("Most requests/s", [option.capacity_rate for option in options], "capacity_rate", units.figure)
-    if runs[0].usd_per_hour:
-        table += rows("$/M output then", [option.usd_per_m_output for option in options], "usd_per_m_output", units.usd)
-    tables.table(["", *(option.title for option in options)], table)
+
+def _option_row(option: CacheOption) -> list[Text]:
+    run, rate, usd = option.simulation, option.capacity_rate, option.usd_per_m_output
+    return [
+        option.title,
+        f"{run.cached_share:.0%}",
+        output.ranged(run.ttft_ms.mean, run.ranges["ttft_ms"], units.duration) if run.ttft_ms else "",
+        units.duration(run.ttft_ms.p99) if run.ttft_ms else "",
+        output.bad("none") if rate is None else output.ranged(rate, option.ranges["capacity_rate"]),
+        "" if usd is None else output.ranged(usd, option.ranges["usd_per_m_output"], units.usd),
+    ]

@@ -153,7 +153,9 @@ def _show_side_by_side(results: list[Estimate], notes: list[str]) -> None:
         output.say(output.bad(f"{name} fits on none of these."))
     output.blank()
     headers = ["Hardware", "GiB", "GB/s", "Engine", "Weights", "tok/s each", "First token", "Room\nfor", "$/hour"]
-    tables.table([*headers, "$/M output"], list(map(_row, results)), "lrrllllrrl", drop=(3, 1, 2, 9, 7, 8, 6))
+    tables.table(
+        [*headers, "$/M output"], list(map(_row, results)), "lrrllllrrl", drop=(3, 1, 2, 7, 9, 8, 6), fold=True
+    )
     if len(fitting) < len(results):
         output.blank()
         output.bullets(f"{_label(result)}: {result.problem}" for result in results if not result.fits)

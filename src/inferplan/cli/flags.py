@@ -1,7 +1,7 @@
 """The flags that commands share. Each is the library's argument of that name; None leaves the library's default."""
 
 from dataclasses import dataclass, fields, replace
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
 
 from inferplan.cli.spelling import as_flags, flag
 from inferplan.errors import InferplanError
@@ -16,8 +16,7 @@ LOCAL, CACHING, LOAD, TRACE = "llama.cpp and MLX", "Caching and routing", "Load"
 SHARING, TARGET, OUTPUT = "What prompts share", "Latency target", "Output"
 
 
-@dataclass(frozen=True)
-class Spec:
+class Spec(NamedTuple):
     """How a parameter appears on the command line."""
 
     panel: str
@@ -58,7 +57,7 @@ class Without(Only):
         return name not in self.names
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False, repr=False)
 class Flags:
     """A group of flags. A command takes them all through one parameter of the group's type."""
 
@@ -67,8 +66,10 @@ class Flags:
         return {name: value for name, value in vars(self).items() if value is not None and name in (names or [name])}
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False, repr=False)
 class HardwareFlags(Flags):
+    """Which machine, by name or by its figures."""
+
     hardware: Annotated[
         list[str] | None,
         option(
@@ -105,8 +106,10 @@ class HardwareFlags(Flags):
         return first
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False, repr=False)
 class DeploymentFlags(HardwareFlags):
+    """The hardware, and the keyword arguments of Deployment."""
+
     usd_per_hour: Annotated[float | None, option(HARDWARE, "USD", "Your own price for the whole deployment.")] = None
     engine: Annotated[str | None, option(ENGINE, "NAME", "vllm, sglang, trtllm, llama.cpp (or ollama), mlx.")] = None
     engine_version: Annotated[str | None, option(ENGINE, "X.Y", "Default: the newest known.")] = None
@@ -157,8 +160,10 @@ _TRACE_ONLY = ("columns", "time_unit", "speed", "start_s", "duration_s", "spread
 _PACE = ("rate", "users", "requests", "think_s", "seed")
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False, repr=False)
 class WorkloadFlags(Flags):
+    """A load made up from lengths, or a preset, or a trace."""
+
     input_tokens: Annotated[
         str | None, option(LOAD, "N", "Tokens in a prompt: 8k or 8,192. Default: 1,000.", "--input", "--input-tokens")
     ] = None
@@ -230,8 +235,10 @@ class WorkloadFlags(Flags):
         return [f"{text.capitalize()}."] if text else []
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False, repr=False)
 class TargetFlags(Flags):
+    """A latency target."""
+
     tier: Annotated[
         str | None,
         option(TARGET, "NAME", "realtime (first token in 1 s, then 15 tok/s), async (all in 30 s) or batch (none)."),

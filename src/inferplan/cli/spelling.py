@@ -3,7 +3,6 @@
 import os
 import re
 import shlex
-import subprocess
 from collections.abc import Iterable, Mapping
 
 from inferplan.errors import InferplanError
@@ -55,7 +54,11 @@ def words_for(arguments: Mapping[str, object]) -> list[str]:
 
 
 def shell_line(words: Iterable[str]) -> str:
-    return subprocess.list2cmdline(words) if os.name == "nt" else shlex.join(words)
+    if os.name != "nt":
+        return shlex.join(words)
+    import subprocess
+
+    return subprocess.list2cmdline(words)
 
 
 def command_line(command: str, *positional: str, **arguments: object) -> str:

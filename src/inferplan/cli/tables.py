@@ -26,20 +26,28 @@ def fields(rows: Sequence[tuple[Text, Text]], *, indent: int = 0, label_width: i
             lead = []
 
 
-def table(headers: Sequence[str], rows: Sequence[Sequence[Text]], align: str = "", drop: Sequence[int] = ()) -> None:
+def table(
+    headers: Sequence[str],
+    rows: Sequence[Sequence[Text]],
+    align: str = "",
+    drop: Sequence[int] = (),
+    *,
+    fold: bool = False,
+) -> None:
     """`align` has an l or an r for each column: by default, l for the first and r for the rest.
 
-    A header may have several lines. Where the table is too wide, the columns numbered in `drop` are left out in that
-    order, and if that is not enough, each row becomes a list of fields.
+    A header may have several lines. Where the table is too wide, `fold` first moves each range below its value, then
+    the columns numbered in `drop` are left out in that order, and at last each row becomes a list of fields.
     """
     align = align or "l".ljust(len(headers), "r")
     height = max(header.count("\n") + 1 for header in headers)
     titles = [[""] * (height - 1 - header.count("\n")) + header.split("\n") for header in headers]
-    grid: list[Sequence[Text]] = [[output.dim(title[row]) for title in titles] for row in range(height)]
-    grid += rows
-    widths = {column: max(output.length(row[column]) for row in grid) for column in range(len(headers))}
-    spare = list(drop)
-    while sum(widths.values()) + _GAP * (len(widths) - 1) > output.columns():
+    head: list[Sequence[Text]] = [[output.dim(title[row]) for title in titles] for row in range(height)]
+    grid = [*head, *rows]
+    if fold and not _fits(_widths(grid)):
+        grid = [*head, *(line for row in rows for line in zip(*map(_folded, row), strict=True))]
+    widths, spare = _widths(grid), list(drop)
+    while not _fits(widths):
         if not spare:
             _records(headers, rows)
             return
@@ -47,6 +55,21 @@ def table(headers: Sequence[str], rows: Sequence[Sequence[Text]], align: str = "
     for row in grid:
         if any(output.length(row[column]) for column in widths):
             output.line([span for at, width in widths.items() for span in _cell(row[at], width, align[at])])
+
+
+def _widths(grid: list[Sequence[Text]]) -> dict[int, int]:
+    return {column: max(map(output.length, cells)) for column, cells in enumerate(zip(*grid, strict=True))}
+
+
+def _fits(widths: dict[int, int]) -> bool:
+    return sum(widths.values()) + _GAP * (len(widths) - 1) <= output.columns()
+
+
+def _folded(cell: Text) -> tuple[Text, Text]:
+    parts = output.spans(cell)
+    if len(parts) == 2 and parts[1].text.startswith(" ("):
+        return parts[0], Span(parts[1].text.strip(" ()"), parts[1].style)
+    return cell, ""
 
 
 def _cell(text: Text, width: int, align: str) -> list[Span]:
