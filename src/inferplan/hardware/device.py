@@ -1,5 +1,6 @@
 """What inferplan needs to know about an accelerator and the machine around it."""
 
+import re
 from dataclasses import KW_ONLY, dataclass, field, replace
 from typing import Any
 
@@ -13,6 +14,7 @@ MAX_GPUS_PER_MACHINE = 256
 USD_PER_HOUR_LIMITS = (1e-6, 1e6)
 
 _MAX_TEXT = 200
+_CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff]")
 _MEMORY_GB = (0.1, 100_000)
 _GB_S = (0.1, 1e6)
 _TFLOPS = (0.001, 1e6)
@@ -164,11 +166,11 @@ class Hardware(Record):
 
 
 def _line(name: str, value: object) -> str:
-    if not isinstance(value, str) or len(value) > _MAX_TEXT or not value.isprintable():
+    if not isinstance(value, str) or len(value) > _MAX_TEXT or _CONTROL.search(value):
         raise InferplanError(
             f"{name} must be a line of text of up to {_MAX_TEXT} characters, not {checks.quoted(value)}", argument=name
         )
-    return value.strip()
+    return " ".join(value.split())
 
 
 def _sequence(name: str, value: object) -> tuple[object, ...]:

@@ -30,7 +30,7 @@ def read_machine(path: files.PathLike) -> Hardware:
 
 def check_version(table: dict[str, Any]) -> None:
     version = table.get("format_version", 1)
-    if version != 1 or isinstance(version, bool):
+    if version not in (1, "1") or isinstance(version, bool):
         raise InferplanError(f"format_version is {checks.quoted(version)}, and this inferplan reads only version 1")
 
 
@@ -58,7 +58,7 @@ def _amended(base: Hardware, given: dict[str, Any]) -> Hardware:
     if "count" in given:
         base = catalog.several(base, checks.whole("count", given["count"], 1, MAX_GPUS_PER_MACHINE))
     # The catalog's name is kept, since it ties the card to its measurements.
-    changes: dict[str, Any] = {"title": given.get("name", base.title), **given, "name": base.name}
+    changes: dict[str, Any] = {"title": given.get("name") or base.title, **given, "name": base.name}
     if given.get("link", base.link) != base.link or ("pcie_gb_s" in given and base.link == "pcie"):
         changes.setdefault("link_gb_s", 0.0)
     return replace(base, **changes)

@@ -115,4 +115,8 @@ def _amount(value: object) -> object:
         if pattern.fullmatch(digits):
             digits = re.sub(rf"[^\d{point}]", "", digits)
     # No machine costs a thousand dollars an hour to the dollar, so the comma in 1,861 is a decimal one.
-    return float(digits.replace(",", ".")) if re.fullmatch(r"\d+[.,]?\d*|[.,]\d+", digits, re.ASCII) else value
+    return (
+        float(digits.replace(",", "."))
+        if re.fullmatch(r"\d+(?:[.,]\d*)?(?:E[+-]\d\d)?|[.,]\d+", digits, re.ASCII)
+        else value
+    )
