@@ -40,7 +40,7 @@ _NEAR_MISSES = {
 
 def read_report(path: files.PathLike) -> Report:
     """The runs and the set-up in a benchmark's report or a server's start-up log. Raises if it has nothing usable."""
-    text = _COLOUR.sub("", files.read_text(path, limit_mib=_LIMIT_MIB))
+    text = _COLOUR.sub("", files.read_text(path, limit_mib=_LIMIT_MIB)).replace("\xa0", " ")
     try:
         report = None if _JSON_NEXT.match(text) else _from_text(text)
         report = report or _from_json(text)

@@ -83,9 +83,7 @@ def _metric(metrics: Fields, *names: str) -> Fields:
 
 
 def _figure(metrics: Fields, *names: str, statistic: str = "avg") -> float | None:
-    return values.positive(
-        {f"{names[0]} {statistic}": _metric(metrics, *names).get(statistic)}, f"{names[0]} {statistic}"
-    )
+    return values.statistic(_metric(metrics, *names), names[0], statistic)
 
 
 def _ms(metrics: Fields, *names: str, statistic: str = "avg") -> float | None:

@@ -69,7 +69,7 @@ def _blocks(text: str) -> Iterator[tuple[str, str]]:
 
 def _labelled(text: str) -> dict[str, str]:
     """`Mean TTFT (ms): 12.3` and the like, under the keys that the JSON report has for them."""
-    pairs = _LABELLED.findall(text.replace("\t", " ").replace("\xa0", " "))
+    pairs = _LABELLED.findall(text.replace("\t", " "))
     keys = ((re.sub(r"[^a-z0-9.]+", "_", label.lower()).strip("_"), value) for label, value in pairs)
     return {_LABELS.get(key, key): value for key, value in keys}
 

@@ -35,6 +35,10 @@ def _metric(entry: Fields, name: str) -> Fields:
     return values.section(entry, "metrics", name, "successful")
 
 
+def _mean(entry: Fields, name: str) -> float | None:
+    return values.statistic(_metric(entry, name), name, "mean")
+
+
 def _run(record: Fields, entry: Fields, warnings: list[str]) -> ServingRun:
     totals = values.section(entry, "request_totals") or values.section(entry, "metrics", "request_totals")
     requests, unfinished = values.whole(totals, "successful"), values.whole(totals, "incomplete") or 0
@@ -47,8 +51,8 @@ def _run(record: Fields, entry: Fields, warnings: list[str]) -> ServingRun:
     kind = values.text(strategy, "type_")
     means = {name: _ms(entry, name, "mean") for name in _TIMES}
     run = ServingRun(
-        input_tokens=values.needed(values.positive(lengths[0], "mean"), "the prompt length"),
-        output_tokens=values.needed(values.positive(lengths[1], "mean"), "the output length"),
+        input_tokens=values.needed(_mean(entry, "prompt_token_count"), "the prompt length"),
+        output_tokens=values.needed(_mean(entry, "output_token_count"), "the output length"),
         spread=load.spread(*((values.number(each, "mean"), values.number(each, "std_dev")) for each in lengths)),
         requests=requests,
         failed=values.whole(totals, "errored") or 0,
@@ -58,20 +62,21 @@ def _run(record: Fields, entry: Fields, warnings: list[str]) -> ServingRun:
         ttft_ms=means["ttft_ms"],
         tpot_ms=means["tpot_ms"],
         e2e_ms=means["e2e_ms"],
-        output_tok_s=values.positive(_metric(entry, "output_tokens_per_second"), "mean"),
+        output_tok_s=_mean(entry, "output_tokens_per_second"),
         duration_s=values.positive(entry, "duration"),
         percentiles={
             name: {key: ms for key in _PERCENTILES if (ms := _ms(entry, name, key))} for name in _TIMES if means[name]
         },
         setup=Setup(model=_model(record, entry)),
     )
-    return load.finished(run, values.positive(_metric(entry, "requests_per_second"), "mean"), warnings)
+    return load.finished(run, _mean(entry, "requests_per_second"), warnings)
 
 
 def _ms(entry: Fields, name: str, statistic: str) -> float | None:
     key, scale = _TIMES[name]
     metric = _metric(entry, key)
-    value = values.positive({"p50": metric.get("median"), **values.section(metric, "percentiles"), **metric}, statistic)
+    figures = {"p50": metric.get("median"), **values.section(metric, "percentiles"), **metric}
+    value = values.statistic(figures, key, statistic)
     return value and value * scale
 
 

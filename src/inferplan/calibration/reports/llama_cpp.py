@@ -84,7 +84,7 @@ def _single(row: Fields, warnings: list[str]) -> list[LocalRun]:
         test = _TEST.fullmatch(values.text(row, "test") or "?")
         if not test:
             raise InferplanError(f"its test, {quoted(values.text(row, 'test'))}, is not like pp512 or tg128")
-        mean = re.split(r"[^\d.]", values.text(row, "t/s") or "")[0]
+        mean = re.split(r"[ \u00b1]", values.text(row, "t/s") or "")[0]
         row = {**row, "n_prompt": test[1], "n_gen": test[2], "n_depth": test[3], "avg_ts": mean}
     prompt, generated = values.whole(row, "n_prompt") or 0, values.whole(row, "n_gen") or 0
     if bool(prompt) == bool(generated):
@@ -149,7 +149,9 @@ def _setup(row: Fields, warnings: list[str]) -> Setup:
     size_bytes = values.positive(row, "model_size") or _amount(row, "size")
     parameters = values.positive(row, "model_n_params") or _amount(row, "params")
     backend, build = _backend(row), values.whole(row, "build_number")
-    hardware, gpus = _devices(row, warnings) if backend != "cpu" else (values.text(row, "cpu_info"), None)
+    # The BLAS library is listed as a device too, ahead of the CPU.
+    cpu = (values.text(row, "cpu_info") or "").rpartition(", ")[2] or None
+    hardware, gpus = (cpu, None) if backend == "cpu" else _devices(row, warnings)
     return Setup(
         model=values.text(row, "model_filename", "model_type"),
         parameters=round(parameters) if parameters else None,
@@ -157,7 +159,8 @@ def _setup(row: Fields, warnings: list[str]) -> Setup:
         gpus=gpus,
         pp=gpus,
         engine="llama.cpp",
-        engine_version=f"b{build}" if build else None,
+        # The number counts commits, so a build from a shallow clone calls itself 1.
+        engine_version=f"b{build}" if build and build > 1 else None,
         backend=backend,
         weights=_weights(row, 8 * size_bytes / parameters if size_bytes and parameters else None, warnings),
         weights_gib=size_bytes and size_bytes / units.GIB,
@@ -181,15 +184,16 @@ def _backend(row: Fields) -> str | None:
         return None
     listed = re.findall(r"[a-z]+", (values.text(row, "backends") or "").lower())
     on_cpu = set(listed) <= {"cpu", "blas", "rpc", "zendnn"}
-    return "cpu" if on_cpu else next((_BACKENDS[name] for name in listed if name in _BACKENDS), listed[0])
+    return "cpu" if on_cpu else next((_BACKENDS[name] for name in listed if name in _BACKENDS), None)
 
 
 def _devices(row: Fields, warnings: list[str]) -> tuple[str | None, int | None]:
     """The GPU's name and how many the layers were split over. `gpu_info` lists all that were found, used or not."""
     names = [name.strip() for name in (values.text(row, "gpu_info") or "").split(",") if name.strip()]
-    names = [name for name in names if name != "Accelerate"]
     mode, chosen = values.text(row, "split_mode"), values.text(row, "devices") or "auto"
-    shares = [float(share) for share in re.findall(r"\d+(?:\.\d+)?", values.text(row, "tensor_split") or "")]
+    shares = [
+        float(share) for share in re.findall(r"\d+(?:\.\d+)?(?:E[+-]\d\d)?", values.text(row, "tensor_split") or "")
+    ]
     if row.get("split_mode") == "none":
         used = [values.whole(row, "main_gpu") or 0]
     elif chosen != "auto":

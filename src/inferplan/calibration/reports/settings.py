@@ -10,8 +10,12 @@ from inferplan.calibration.reports.values import Fields
 from inferplan.checks import quoted
 from inferplan.errors import InferplanError
 
-# key=value, key: value and 'key': value, as Python's reprs and YAML write them.
-_PAIR = re.compile(r"""(?<![\w./-])([a-z][a-z_0-9]{1,40})['"]?(?:=|: +)('[^'\n]{0,500}'|"[^"\n]{0,500}"|[^\s,)}]+)""")
+# key=value, key: value and 'key': value, as Python's reprs and YAML write them. A value without quotes is only looked
+# at, since it may open with the next key, as in args=Args(model='x').
+_PAIR = re.compile(
+    r"""(?<![\w./-])([a-z][a-z_0-9]{1,40}+)['"]?(?:=|: +)"""
+    r"""(?:('[^'\n]{0,500}'|"[^"\n]{0,500}")|(?=([^\s,)}]{1,500})))"""
+)
 _NUMBER = re.compile(r"-?\d+(\.\d+)?")
 _NUMERIC_ENDINGS = ("_size", "_len", "_length", "_tokens", "_seqs", "_requests", "_utilization", "_static", "_count")
 _GPU_LINE = re.compile(r"^[ \t]*gpu_name: +(.+)$", re.MULTILINE)
@@ -20,10 +24,10 @@ _GPU_LINE = re.compile(r"^[ \t]*gpu_name: +(.+)$", re.MULTILINE)
 def scan(text: str) -> dict[str, str]:
     """The first value that `text` gives each key. Later ones belong to nested settings, such as a draft model's."""
     found = {"gpu_name": line[1].strip("'\" ")} if (line := _GPU_LINE.search(text)) else {}
-    for key, value in _PAIR.findall(text):
-        value = value.strip("'\"") if value[0] in "'\"" else value.removesuffix(".")
+    for key, in_quotes, bare in _PAIR.findall(text):
+        value = in_quotes[1:-1] or bare.removesuffix(".")
         # Logs also name settings in their advice, with no number after them.
-        if value not in ("None", "null") and (_NUMBER.fullmatch(value) or not key.endswith(_NUMERIC_ENDINGS)):
+        if value not in ("", "None", "null") and (_NUMBER.fullmatch(value) or not key.endswith(_NUMERIC_ENDINGS)):
             found.setdefault(key, value)
     return found
 

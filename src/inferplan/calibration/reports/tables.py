@@ -19,11 +19,11 @@ _HEADERS = (
     {"n_prompt", "avg_ts"},
     {"pp", "tg", "b"},
 )
-_KNOWN_COLUMN = re.compile(r"avg|t/s", re.IGNORECASE)
-_DECIMAL_COMMA = re.compile(r"-?\d[\d. \xa0\u202f']*,(\d\d?|\d{4,})")
+_KNOWN_COLUMN = re.compile(r'(?i)(?:avg(?:.ts)?|t/s)[ "]*+(?:[,;\t|\u2502\u2503\u2551]|$)', re.MULTILINE)
+_DECIMAL_COMMA = re.compile(r"-?\d[\d. \u202f']*,(\d\d?|\d{4,})")
 _GROUPED = {
-    ".": re.compile(r"-?\d{1,3}(?:[, \xa0\u202f']\d{3})+(?:\.\d+)?"),
-    ",": re.compile(r"-?(?:\d{1,3}(?:[. \xa0\u202f']\d{3})+|\d+)(?:,\d+)?"),
+    ".": re.compile(r"-?\d{1,3}(?:[, \u202f']\d{3})+(?:\.\d+)?"),
+    ",": re.compile(r"-?(?:\d{1,3}(?:[. \u202f']\d{3})+|\d+)(?:,\d+)?"),
 }
 _Line = tuple[int, list[str]]  # its number, from 0, and its cells
 

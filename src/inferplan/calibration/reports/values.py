@@ -1,6 +1,7 @@
 """Picking checked values out of a parsed file. Only the keys asked for are ever quoted, so secrets stay put."""
 
 import contextlib
+import unicodedata
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, TypeVar
 
@@ -53,6 +54,11 @@ def positive(record: Fields, *keys: str) -> float | None:
     return value if value is not None and value > 1e-9 else None
 
 
+def statistic(metric: Fields, name: str, which: str) -> float | None:
+    """One of a metric's figures, such as its mean, with the metric's name in any complaint."""
+    return positive({f"{name} {which}": metric.get(which)}, f"{name} {which}")
+
+
 def whole(record: Fields, *keys: str) -> int | None:
     value = number(record, *keys, low=-1)
     return None if value is None or value < 0 else checks.whole(given(record, *keys)[0], value, 0, int(_LARGEST))
@@ -60,7 +66,7 @@ def whole(record: Fields, *keys: str) -> int | None:
 
 def flag(record: Fields, *keys: str) -> bool | None:
     """True or false however it is spelled; None for anything else, such as `auto`."""
-    spelled = str(given(record, *keys)[1]).strip().lower()
+    spelled = str(given(record, *keys)[1]).strip().lower().removesuffix(".0")
     return True if spelled in ("1", "true", "on") else False if spelled in ("0", "false", "off") else None
 
 
@@ -70,7 +76,7 @@ def text(record: Fields, *keys: str) -> str | None:
         value = value[0]
     if not isinstance(value, str):
         return None
-    return "".join(filter(str.isprintable, value[:_MAX_TEXT])).strip() or None
+    return "".join(filter(str.isprintable, unicodedata.normalize("NFKC", value[:_MAX_TEXT]))).strip() or None
 
 
 def needed(value: T | None, what: str) -> T:
