@@ -1,0 +1,144 @@
+"""The cheapest fleets that serve a workload within a latency target."""
+
+from collections.abc import Callable, Iterable
+from concurrent.futures import Executor
+from dataclasses import replace
+
+from inferplan import checks, units
+from inferplan.answers.plan.candidates import Choices
+from inferplan.answers.plan.market import HardwareChoice, Ownership, Prices, listed, market_of
+from inferplan.answers.plan.options import Terms
+from inferplan.answers.plan.planner import Planner
+from inferplan.answers.plan.results import Option, Plan, RuledOut
+from inferplan.answers.plan.search import Progress, Runner
+from inferplan.deployment import REUSE, ROUTERS
+from inferplan.engines import engine_name, load_engine
+from inferplan.errors import InferplanError
+from inferplan.files import PathLike
+from inferplan.formats import KvFormat, WeightFormat, kv_format, weight_format
+from inferplan.models import Model, load_model
+from inferplan.profiles import Profile, load_profile
+from inferplan.workloads import SLO, Workload
+
+__all__ = ["Option", "Plan", "RuledOut", "plan"]
+
+
+def plan(
+    model: Model | PathLike,
+    workload: Workload,
+    slo: SLO,
+    *,
+    providers: str | Iterable[str] | None = None,
+    hardware: HardwareChoice | None = None,
+    weights: str | Iterable[str] | None = None,
+    margin: float = 0.15,
+    executor: Executor | None = None,
+    kv: str | Iterable[str] | None = None,
+    engine: str | None = None,
+    engine_version: str | None = None,
+    max_model_len: int | str | None = None,
+    memory_fraction: float | None = None,
+    reuse: str = "prefix",
+    router: str | None = None,
+    profile: Profile | PathLike | None = None,
+    tokens_per_day: int | str | None = None,
+    peak: float = 1.0,
+    spare: int = 0,
+    budget_usd: float | None = None,
+    spot: bool = False,
+    prices: Prices | None = None,
+    discount: float = 0.0,
+    purchase_usd: float | None = None,
+    usd_per_kwh: float = 0.15,
+    lifetime_years: float = 3.0,
+    api_price: tuple[float, float] | None = None,
+    top: int = 5,
+    progress: Progress | None = None,
+) -> Plan:
+    """The cheapest fleet on each of the `top` cheapest cards, plus the cheapest that is well measured and the cheapest
+    that changes no precision. The same arguments always give the same result, with any `executor`.
+
+    `tokens_per_day` counts input and output, and replaces the workload's load. `budget_usd` is for a month, or for a
+    whole job. `api_price` is USD for a million input tokens and for a million output tokens. `progress(done, total,
+    text)` may raise to cancel; `total` is an estimate that changes.
+    """
+    checks.instance("workload", workload, Workload)
+    checks.instance("slo", slo, SLO)
+    checks.instance("spot", spot, bool)
+    if executor is not None:
+        checks.instance("executor", executor, Executor)
+    if progress is not None and not callable(progress):
+        raise InferplanError(f"progress must be a function, not {checks.quoted(progress)}", argument="progress")
+    peak = checks.real("peak", peak, 1, 1000)
+    workload = _load(workload, slo, tokens_per_day, peak)
+    reuse = checks.one_of("reuse", reuse, REUSE)
+    shares = workload.has_sharing and reuse != "off"
+    engine = None if engine is None else engine_name(engine)
+    if engine_version is not None:
+        load_engine(engine or "vllm", engine_version)
+    settings = {
+        "engine": engine,
+        "engine_version": engine_version,
+        "max_model_len": None if max_model_len is None else units.tokens("max_model_len", max_model_len, low=2),
+        "memory_fraction": _optional("memory_fraction", memory_fraction, 0.01, 1),
+        "reuse": reuse,
+        "router": checks.one_of("router", router or ("cache-aware" if shares else "least-loaded"), ROUTERS),
+        "profile": None if profile is None else load_profile(profile),
+    }
+    purchase_usd = _optional("purchase_usd", purchase_usd, 0, 1e9)
+    usd_per_kwh = checks.real("usd_per_kwh", usd_per_kwh, 0, 100)
+    lifetime_years = checks.real("lifetime_years", lifetime_years, 0.1, 100)
+    return Planner(
+        model=load_model(model),
+        workload=workload,
+        slo=slo,
+        market=market_of(
+            hardware,
+            providers,
+            spot=spot,
+            prices=prices,
+            discount=checks.real("discount", discount, 0, 0.99),
+            ownership=None if purchase_usd is None else Ownership(purchase_usd, usd_per_kwh, lifetime_years),
+        ),
+        choices=Choices(_formats("weights", weights, weight_format), _formats("kv", kv, kv_format), settings),
+        terms=Terms(peak, _api_price(api_price)),
+        margin=checks.real("margin", margin, 0, 10),
+        spare=checks.whole("spare", spare, 0, 10_000),
+        budget_usd=_optional("budget_usd", budget_usd, 0.01, 1e15),
+        top=checks.whole("top", top, 1, 100),
+        runner=Runner(executor, progress),
+    ).plan()
+
+
+def _load(workload: Workload, slo: SLO, tokens_per_day: int | str | None, peak: float) -> Workload:
+    if tokens_per_day is not None:
+        tokens = units.count("tokens_per_day", tokens_per_day, 1000, 10**14)
+        workload = replace(
+            workload, users=None, rate=tokens / 86_400 / (workload.input_tokens + workload.output_tokens)
+        )
+    if workload.is_job and peak != 1:
+        raise InferplanError("a job arrives all at once, so it has no peak; give a rate or users", argument="peak")
+    if slo.deadline_h is not None and not workload.is_job:
+        raise InferplanError("deadline_h is for a job: give requests, without a rate or users", argument="deadline_h")
+    return workload
+
+
+def _optional(name: str, value: float | None, low: float, high: float) -> float | None:
+    return None if value is None else checks.real(name, value, low, high)
+
+
+def _formats(
+    name: str, value: str | Iterable[str] | None, find: Callable[[str], WeightFormat | KvFormat]
+) -> tuple[str, ...] | None:
+    return None if value is None else tuple(dict.fromkeys(find(each).name for each in listed(name, value)))
+
+
+def _api_price(value: object) -> tuple[float, float] | None:
+    if value is None:
+        return None
+    if not isinstance(value, tuple | list) or len(value) != 2:
+        raise InferplanError(
+            f"api_price must be two prices for a million tokens, input and output, not {checks.quoted(value)}",
+            argument="api_price",
+        )
+    return checks.real("api_price", value[0], 0, 1e6), checks.real("api_price", value[1], 1e-6, 1e6)

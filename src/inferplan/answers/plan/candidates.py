@@ -1,0 +1,232 @@
+"""The ways to run a model on the machines on offer: a card, a layout and formats, each found once for all shops."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+from inferplan import units
+from inferplan.deployment import Deployment, tensor_parallel_sizes
+from inferplan.engines import support
+from inferplan.errors import InferplanError
+from inferplan.formats import kv_format, weight_format
+from inferplan.hardware import Hardware
+from inferplan.models import Model
+from inferplan.physics import Started, set_up
+from inferplan.physics.memory import measures_margin
+from inferplan.workloads import Workload
+
+# Small batch limits leave the most memory, so what does not start with these never will.
+LEAST_SEQUENCES = 16
+USUAL_BUDGET = 2048
+_MEMORY_FRACTION = 0.95  # for an engine that would take all the memory, so that the command states the pool
+_GPUS_PER_REPLICA = (1, 2, 4, 8, 16)
+_BARE_CARDS_PER_MACHINE = 8
+_EIGHT_BITS = {"llama.cpp": "q8_0", "mlx": "mlx-8bit"}
+
+
+class Fleet(NamedTuple):
+    usd_per_hour: float
+    instances: int
+    replicas: int  # spare ones included
+    machine: Hardware
+
+
+@dataclass(frozen=True)
+class Candidate:
+    """One replica that starts, and the machines that can hold it."""
+
+    started: Started
+    machines: tuple[Hardware, ...]  # the cheapest of each size
+
+    @property
+    def card(self) -> str:
+        return card_of(self.machines[0])
+
+    def fleet(self, machine: Hardware, replicas: int) -> Fleet:
+        """The fewest of these machines that hold so many replicas, filled up."""
+        gpus = self.started.deployment.gpus_per_replica
+        each = (machine.count or gpus) // gpus
+        units_paid = -(-replicas // each)
+        instances = units_paid * (1 if machine.count else gpus)
+        return Fleet(round((machine.usd_per_hour or 0) * instances, 9), instances, units_paid * each, machine)
+
+    def cheapest(self, replicas: int) -> Fleet:
+        """At one price, the most replicas, and then the fewest machines."""
+        fleets = (self.fleet(machine, replicas) for machine in self.machines)
+        return min(fleets, key=lambda fleet: (fleet.usd_per_hour, -fleet.replicas, fleet.instances))
+
+    def most_replicas(self, usd_per_hour: float) -> int:
+        """What this much buys."""
+        units_sold = [self.fleet(machine, 1) for machine in self.machines]
+        return max(math.floor(usd_per_hour / unit.usd_per_hour + 1e-9) * unit.replicas for unit in units_sold)
+
+
+class Refusal(NamedTuple):
+    cause: str
+    reason: str
+
+
+@dataclass(frozen=True)
+class Choices:
+    """What the user fixed. Formats of None mean the checkpoint's own and 8 bits."""
+
+    weights: tuple[str, ...] | None
+    kv: tuple[str, ...] | None
+    settings: dict[str, Any]  # other arguments of Deployment
+
+
+def card_of(machine: Hardware) -> str:
+    """Options with the same card are not really different, whoever rents it out."""
+    return machine.label if machine.label.lower().endswith(".toml") else machine.name
+
+
+def precision_changes(deployment: Deployment) -> tuple[str, ...]:
+    checkpoint, stack = deployment.model.checkpoint, deployment.stack
+    own = weight_format(checkpoint.format)
+    changes = []
+    if stack.weights.bits < own.bits or (stack.weights.bits < 16 and stack.weights.family != own.family):
+        changes.append(f"{stack.weights.name} weights")
+    if stack.kv.bits < kv_format(checkpoint.kv or "bf16").bits:
+        changes.append(f"{stack.kv.name} KV cache")
+    return tuple(changes)
+
+
+def candidates_of(
+    model: Model, machines: tuple[Hardware, ...], workload: Workload, choices: Choices
+) -> tuple[list[Candidate], dict[Hardware, Refusal]]:
+    """Every candidate, and why each machine that holds none does not."""
+    by_card: dict[Hardware, list[Hardware]] = {}
+    for machine in machines:
+        card = replace(machine, count=None, instance=None, usd_per_hour=None, price_note="", host_ram_gib=None)
+        by_card.setdefault(card, []).append(machine)
+    candidates: list[Candidate] = []
+    refusals: dict[Hardware, Refusal] = {}
+    for offered in by_card.values():
+        cheapest = {machine.count: machine for machine in sorted(offered, key=_price, reverse=True)}
+        card = _Card(model, sorted(cheapest.values(), key=_gpus), workload, choices)
+        found = list(card.candidates())
+        candidates += found
+        least = min((each.started.deployment.gpus_per_replica for each in found), default=math.inf)
+        too_small = [machine for machine in offered if _gpus(machine) < least]
+        if too_small:
+            refusal = card.refusal(max(too_small, key=_gpus))
+            refusals |= dict.fromkeys(too_small, refusal)
+    return candidates, refusals
+
+
+class _Card:
+    def __init__(self, model: Model, machines: list[Hardware], workload: Workload, choices: Choices) -> None:
+        self._model, self._machines, self._workload, self._choices = model, machines, workload, choices
+        self._error = ""
+        self._stacks = list(self._formats())
+
+    def candidates(self) -> Iterator[Candidate]:
+        for stack in self._stacks:
+            least = None
+            for gpus in self._sizes(stack):
+                machines = tuple(machine for machine in self._machines if _gpus(machine) >= gpus)
+                for layout in self._layouts(stack, gpus, pipelines=least is None or gpus <= 2 * least):
+                    started = self._start(stack, machines[0], layout)
+                    if started and not started.problem:
+                        least = least or gpus
+                        yield Candidate(started, machines)
+
+    def refusal(self, machine: Hardware) -> Refusal:
+        """From the closest that it comes to fitting."""
+        gpus = _gpus(machine)
+        tries = [
+            self._start(stack, machine, layout)
+            for stack in self._stacks
+            for layout in self._layouts(stack, gpus, pipelines=True)
+        ]
+        closest = min((started for started in tries if started), key=lambda each: each.shortfall_gib, default=None)
+        if closest is None:
+            return Refusal("engine", self._error or f"{self._model.name} has no layout for {units.plural(gpus, 'GPU')}")
+        formats = f"{closest.deployment.weights} weights"
+        return Refusal("memory", f"does not fit on {units.plural(gpus, 'GPU')} with {formats}; {closest.problem}")
+
+    def _formats(self) -> Iterator[Deployment]:
+        """A deployment for each pair of formats that runs here. One that may not load is tried only on request."""
+        choices = self._choices
+        plain = self._stack(choices.weights[0] if choices.weights else None, None)
+        own = weight_format(self._model.checkpoint.format)
+        weights: tuple[str | None, ...] = choices.weights or (own.name,)
+        if plain and not choices.weights:
+            eight_bits = _EIGHT_BITS.get(plain.engine, "fp8")
+            loads = support.loads(plain.stack.engine, own)
+            weights = (own.name, eight_bits) if own.bits >= 16 else (own.name if loads else eight_bits,)
+        for weight in weights:
+            first = self._stack(weight, choices.kv[0] if choices.kv else None)
+            asked = choices.weights or weight == own.name
+            if first and not asked and plain and len(first.warnings) > len(plain.warnings):
+                continue
+            others = choices.kv[1:] if choices.kv else self._eight_bit_kv(first)
+            for stack in (first, *(self._stack(weight, kv) for kv in others)):
+                if stack and (choices.kv or not first or len(stack.warnings) <= len(first.warnings)):
+                    yield stack
+
+    def _eight_bit_kv(self, stack: Deployment | None) -> tuple[str, ...]:
+        """MLX's server stops batching when its cache is quantized."""
+        if stack is None or stack.stack.kv.bits < 16 or stack.engine == "mlx":
+            return ()
+        return support.quantized_kv_formats(stack.stack.engine)[:1]
+
+    def _stack(self, weights: str | None, kv: str | None) -> Deployment | None:
+        settings, machine = self._choices.settings, self._machines[0]
+        family = weight_format(weights or self._model.checkpoint.format).family
+        if machine.instance and not settings["engine"] and not self._model.checkpoint.gguf:
+            settings = settings | ({} if family in ("gguf", "mlx") else {"engine": "vllm"})
+        try:
+            stack = Deployment(self._model, machine, weights=weights, kv=kv, tp=1, pp=1, replicas=1, **settings)
+        except InferplanError as error:
+            self._error = self._error or str(error)
+            return None
+        fraction = None if stack.stack.engine.local else stack.stack.engine.memory_fraction
+        fraction = stack.memory_fraction or (_MEMORY_FRACTION if measures_margin(stack) else fraction)
+        return stack.replace(engine=stack.engine, weights=stack.weights, kv=stack.kv, memory_fraction=fraction)
+
+    def _sizes(self, stack: Deployment) -> list[int]:
+        """The GPU counts on offer whose memory is at least that of the weights in the layers."""
+        stored, most = stack.stored, _gpus(self._machines[-1])
+        layer_gib = (sum(part.bytes for part in stack.dense_parts) + stored.experts.bytes) / units.GIB
+        sizes = sorted({*_GPUS_PER_REPLICA, *map(_gpus, self._machines)})
+        return [gpus for gpus in sizes if gpus <= most and gpus * stack.hardware.memory_gib > layer_gib]
+
+    def _layouts(self, stack: Deployment, gpus: int, *, pipelines: bool) -> Iterator[dict[str, int]]:
+        """Pipelines are for GPUs with no fast link or heads that do not divide, and only to make room."""
+        if stack.stack.engine.local:
+            yield from [{"tp": 1, "pp": gpus}] if pipelines else []
+            return
+        splits = [tp for tp in tensor_parallel_sizes(self._model, gpus) if gpus % tp == 0]
+        slow_link = pipelines and stack.hardware.link == "pcie"
+        for tp in reversed(splits):
+            if tp == gpus or slow_link or (pipelines and tp == splits[-1]):
+                yield {"tp": tp, "pp": gpus // tp}
+        if gpus > 1 and stack.census.expert_layers and stack.hardware.link != "pcie":
+            yield {"tp": 1, "pp": 1, "ep": gpus, "attention_dp": gpus}
+            yield {"tp": gpus, "pp": 1, "ep": gpus}
+
+    def _start(self, stack: Deployment, machine: Hardware, layout: dict[str, int]) -> Started | None:
+        budget = USUAL_BUDGET if stack.stack.engine.chunked_prefill else None
+        try:
+            deployment = stack.replace(
+                hardware=machine, max_num_seqs=LEAST_SEQUENCES, max_batched_tokens=budget, **layout
+            )
+        except InferplanError:
+            return None
+        return started_for(deployment, self._workload)
+
+
+def started_for(deployment: Deployment, workload: Workload) -> Started:
+    return set_up(deployment, longest_input=workload.longest_input, longest_tokens=workload.longest_tokens)
+
+
+def _gpus(machine: Hardware) -> int:
+    """The most that a replica can have."""
+    alone = machine.link == "none" or machine.unified or machine.stack == "cpu"
+    return machine.count or (1 if alone else _BARE_CARDS_PER_MACHINE)
+
+
+def _price(machine: Hardware) -> tuple[float, str]:
+    return machine.usd_per_hour or 0, machine.label

@@ -1,0 +1,97 @@
+"""The cheapest fleet of one candidate for a job whose requests all arrive at once."""
+
+import math
+from dataclasses import replace
+from functools import cache
+
+import numpy as np
+
+from inferplan.answers.flow import Flow
+from inferplan.answers.plan.bounds import Bound, tuned
+from inferplan.answers.plan.candidates import Candidate
+from inferplan.answers.plan.demand import MOST_SIMULATED_REPLICAS, Demand, requests_of
+from inferplan.answers.plan.sizing import Sized
+from inferplan.answers.simulate import Simulation, run_simulation
+from inferplan.deployment.layout import MAX_REPLICAS
+from inferplan.physics import Started
+from inferplan.units import PS_PER_S
+
+_LEAST_SAMPLE = 1200
+_SAMPLE_BATCHES = 6
+
+
+class Job:
+    """A small job is simulated whole. Of a large one, a replica does the start, and the rest goes at the same pace."""
+
+    def __init__(self, started: Started, demand: Demand) -> None:
+        self._started, self._demand = started, demand
+        self._batch = Flow(started.cost, started.limits, demand.mean).most_running
+        self._sample = max(_LEAST_SAMPLE, _SAMPLE_BATCHES * self._batch)
+        self._run = cache(self._simulate)
+
+    def simulation(self, replicas: int) -> Simulation:
+        total = self._demand.workload.count
+        simulated = max(1, min(replicas, MOST_SIMULATED_REPLICAS))
+        if total * simulated > 2 * self._sample * replicas:
+            simulated = 1
+        count = math.ceil(total * simulated / replicas)
+        return self._run(simulated, count if count <= 2 * self._sample else self._sample)
+
+    def hours(self, replicas: int) -> float:
+        run = self.simulation(replicas)
+        return (run.duration_s + self._rest_s(run, replicas)) / 3600
+
+    def meets(self, replicas: int) -> bool:
+        """With the margin. Everything arrives at once, so slower steps stretch every time alike."""
+        slo, slowdown, run = self._demand.slo, self._demand.slowdown, self.simulation(replicas)
+        outcomes, seconds = run.per_request(), 3600 * self.hours(replicas)
+        waits = slowdown * seconds / max(run.duration_s, 1e-12)
+        met = slo.met_by(outcomes.ttft_ms * waits, outcomes.tpot_ms * slowdown, outcomes.e2e_ms * waits)
+        share = float(np.mean(met & outcomes.completed))
+        return round(100 * share, 9) >= slo.percentile and seconds * slowdown <= 3600 * (slo.deadline_h or math.inf)
+
+    def _simulate(self, replicas: int, count: int) -> Simulation:
+        workload, slo = self._demand.workload, self._demand.slo
+        if count < workload.count:
+            workload, slo = workload.with_load(requests=count), replace(slo, deadline_h=None)
+        deployment = self._started.deployment.replace(replicas=replicas)
+        return run_simulation(deployment, workload, slo, requests=requests_of(workload), started=self._started)
+
+    def _rest_s(self, run: Simulation, replicas: int) -> float:
+        """The pace is that of admissions once the batch has turned over, which leaves out the start and the drain."""
+        left = self._demand.workload.count * run.deployment.replicas / replicas - run.workload.count
+        if left <= 0:
+            return 0.0
+        outcomes = run.per_request()
+        starts_s = np.sort(outcomes.start_ps[outcomes.completed]) / PS_PER_S
+        starts_s = starts_s[min(self._batch, len(starts_s) // 2) :]
+        return left * float(np.polyfit(np.arange(len(starts_s)), starts_s, 1)[0]) if len(starts_s) > 1 else math.inf
+
+
+def least_total_usd(candidate: Candidate, rate: float, demand: Demand) -> float:
+    """With every replica that is paid for working at `rate`, without the margin."""
+    units_sold = (candidate.fleet(machine, 1) for machine in candidate.machines)
+    usd_per_hour = min(unit.usd_per_hour / unit.replicas for unit in units_sold)
+    return usd_per_hour * demand.workload.count / (rate * demand.slowdown) / 3600
+
+
+def size_job(candidate: Candidate, bound: Bound, demand: Demand, ceiling: float) -> Sized:
+    """More replicas only shorten a job, so each kind of machine is taken in the fewest that finish in time."""
+    job = Job(tuned(candidate, bound, demand), demand)
+    total, slo = demand.workload.count, demand.slo
+    seconds = min(3600 * (slo.deadline_h or math.inf), slo.e2e_s or math.inf)
+    most = min(total, MAX_REPLICAS // 2)
+    replicas = min(most, max(1, math.ceil(total * slo.percentile / 100 / bound.most / seconds)))
+    failing, stride = replicas - 1, 0.1
+    while not job.meets(replicas):
+        if replicas == most:
+            return Sized(None, math.inf, "deadline")
+        failing, replicas, stride = replicas, min(most, math.ceil(replicas * (1 + stride))), 2 * stride
+    while replicas - failing > 1:
+        middle = (failing + replicas) // 2
+        failing, replicas = (failing, middle) if job.meets(middle) else (middle, replicas)
+    fleets = [candidate.fleet(machine, replicas + demand.spare) for machine in candidate.machines]
+    totals = [fleet.usd_per_hour * job.hours(fleet.replicas) for fleet in fleets]
+    usd = min(totals)
+    binds = ("deadline" if slo.deadline_h else "answer time") if replicas > 1 else None
+    return Sized(fleets[totals.index(usd)] if usd <= ceiling else None, usd, binds)

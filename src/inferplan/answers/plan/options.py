@@ -1,0 +1,170 @@
+"""From a fleet that passed to an option that someone can act on."""
+
+import math
+from dataclasses import dataclass, replace
+
+from inferplan import units
+from inferplan.answers.evidence import Evidence
+from inferplan.answers.flow import Flow
+from inferplan.answers.launch import launch_command, launch_notes
+from inferplan.answers.plan.bounds import Bound, bound_of, tuned
+from inferplan.answers.plan.candidates import Candidate, Fleet, precision_changes, started_for
+from inferplan.answers.plan.demand import Demand
+from inferplan.answers.plan.jobs import Job
+from inferplan.answers.plan.results import Option
+from inferplan.answers.plan.sizing import Sized, show_service
+from inferplan.answers.simulate import Simulation
+from inferplan.deployment import Deployment
+from inferplan.physics import Started
+
+_DAY_S = 86_400
+_MANY_CARDS = 24
+
+
+@dataclass(frozen=True)
+class Terms:
+    """What only the figures of an option depend on."""
+
+    peak: float
+    api_price: tuple[float, float] | None  # USD for a million input tokens, and for a million output tokens
+
+    def api_usd_per_request(self, demand: Demand) -> float | None:
+        if self.api_price is None:
+            return None
+        workload = demand.workload
+        return (self.api_price[0] * workload.input_tokens + self.api_price[1] * workload.output_tokens) / 1e6
+
+
+def option_of(candidate: Candidate, bound: Bound, sized: Sized, demand: Demand, terms: Terms) -> Option:
+    fleet, workload = sized.fleet, demand.workload
+    assert fleet is not None
+    replica = tuned(candidate, bound, demand).deployment
+    started = started_for(replica.replace(hardware=fleet.machine, memory_gb=replica.memory_gb), workload)
+    deployment = started.deployment.replace(replicas=fleet.replicas)
+    hours = None
+    if workload.is_job:
+        job = Job(started, demand)
+        simulation, hours = job.simulation(fleet.replicas), job.hours(fleet.replicas)
+        rate = workload.count / (3600 * hours)
+    else:
+        simulation = show_service(started, demand, fleet.replicas)
+        rate = _average_rate(simulation, demand, terms)
+    full_rate = max(rate * terms.peak, fleet.replicas * _full_rate(started, demand, simulation))
+    slowdown = _slow_end(simulation.evidence)
+    slow_usd_per_hour = _slow_usd_per_hour(candidate, bound, fleet, demand, slowdown, hours)
+    return Option(
+        deployment=deployment,
+        instance=fleet.machine.label,
+        instances=fleet.instances,
+        usd_per_hour=deployment.hourly_usd or 0.0,
+        usd_per_month=None if hours else fleet.usd_per_hour * units.HOURS_PER_MONTH,
+        total_usd=hours and fleet.usd_per_hour * hours,
+        hours=hours,
+        slow_usd_per_hour=slow_usd_per_hour,
+        slow_total_usd=hours and slow_usd_per_hour and fleet.usd_per_hour * hours * slowdown,
+        usd_per_m_output=units.usd_per_million(fleet.usd_per_hour, rate * workload.output_tokens),
+        full_usd_per_m_output=units.usd_per_million(fleet.usd_per_hour, full_rate * workload.output_tokens),
+        utilisation=rate / full_rate,
+        binds=sized.binds or _binds_by_bound(started, bound, fleet, candidate, demand),
+        precision_changes=precision_changes(deployment),
+        break_even_tokens_per_day=_break_even(fleet, full_rate / terms.peak, demand, terms),
+        price_note=fleet.machine.price_note,
+        evidence=simulation.evidence,
+        simulation=simulation,
+        launch_command=launch_command(started),
+        notes=(*_notes(deployment, simulation, demand), *launch_notes(started), *deployment.notes, *started.notes),
+        warnings=tuple(dict.fromkeys((*_warnings(deployment, simulation), *simulation.warnings))),
+    )
+
+
+def _average_rate(simulation: Simulation, demand: Demand, terms: Terms) -> float:
+    workload = demand.workload
+    if workload.rate:
+        return workload.rate / terms.peak
+    return simulation.requests_per_s * (workload.users or 1) / (simulation.workload.users or 1) / terms.peak
+
+
+def _full_rate(started: Started, demand: Demand, simulation: Simulation) -> float:
+    """Of one replica, with the share of prompts that its caches really saved."""
+    prompt_tokens = demand.mean.fresh_tokens + demand.mean.cached_tokens
+    cached_tokens = prompt_tokens * simulation.cached_share
+    mean = replace(demand.mean, fresh_tokens=prompt_tokens - cached_tokens, cached_tokens=cached_tokens)
+    flow = Flow(started.cost, started.limits, mean)
+    return flow.rate(flow.most_running)
+
+
+def _slow_end(evidence: Evidence) -> float:
+    return max(1.0, evidence.range("usd", 1.0)[1], evidence.range("tpot_ms", 1.0)[1])
+
+
+def _slow_usd_per_hour(
+    candidate: Candidate, bound: Bound, fleet: Fleet, demand: Demand, slowdown: float, hours: float | None
+) -> float | None:
+    """The fleet grows as an even flow slows down. The margin is there for this, so it counts towards it."""
+    if slowdown <= demand.slowdown:
+        return fleet.usd_per_hour
+    slow = bound_of(candidate, demand, slowdown)
+    if not slow.most:
+        return None
+    working = fleet.replicas - demand.spare
+    if hours:
+        needed = working * hours * slowdown / (demand.slo.deadline_h or math.inf)
+    else:
+        failing = candidate.most_replicas(fleet.usd_per_hour * (1 - 1e-7)) - demand.spare
+        needed = min(working, max(demand.load / bound.likely, failing + 0.5 * (failing > 0)))
+        needed *= bound.likely / slow.likely if math.isfinite(bound.likely) else 1
+    return candidate.fleet(fleet.machine, max(working, math.ceil(needed)) + demand.spare).usd_per_hour
+
+
+def _binds_by_bound(started: Started, bound: Bound, fleet: Fleet, candidate: Candidate, demand: Demand) -> str:
+    """Where no smaller fleet was worth simulating."""
+    if candidate.fleet(fleet.machine, 1 + demand.spare).instances == fleet.instances:
+        return "smallest fleet"
+    flow = Flow(started.cost, started.limits, demand.mean)
+    if bound.running < flow.most_running:
+        return "speed per user" if demand.slo.tok_s else "answer time"
+    return "KV pool" if flow.most_running == flow.pool_holds else "throughput"
+
+
+def _break_even(fleet: Fleet, most_rate: float, demand: Demand, terms: Terms) -> float | None:
+    usd_per_request, workload = terms.api_usd_per_request(demand), demand.workload
+    if not usd_per_request:
+        return None
+    rate = fleet.usd_per_hour / 3600 / usd_per_request
+    return rate * _DAY_S * (workload.input_tokens + workload.output_tokens) if rate <= most_rate else None
+
+
+def _notes(deployment: Deployment, simulation: Simulation, demand: Demand) -> list[str]:
+    notes = []
+    simulated = simulation.deployment.replicas
+    if demand.workload.is_job and simulation.workload.count < demand.workload.count:
+        notes.append(
+            f"{units.plural(simulation.workload.count, 'request')} were simulated on "
+            f"{units.plural(simulated, 'replica')}, and the rest of the job is taken to go at the same pace."
+        )
+    elif simulated < deployment.replicas:
+        notes.append(f"The {deployment.replicas:,} replicas were simulated as {simulated}, at the same load each.")
+    if deployment.replicas > 1:
+        each = deployment.replicas // deployment.machines
+        sharing = (
+            f"Start {each} replicas on each instance, each with its own GPUs and port, and put" if each > 1 else ""
+        )
+        notes.append(f"{sharing or 'Put'} a {deployment.router} router in front of the replicas.")
+    return notes
+
+
+def _warnings(deployment: Deployment, simulation: Simulation) -> list[str]:
+    hardware = deployment.hardware
+    warnings = []
+    if (
+        deployment.gpus >= _MANY_CARDS
+        and hardware.name.startswith(("rtx-", "rx-", "arc-"))
+        and "server" not in hardware.name
+    ):
+        warnings.append(
+            f"This is {deployment.gpus:,} consumer or workstation cards: many to run, and maybe more than one "
+            "provider has free."
+        )
+    if not simulation.slo_met:
+        warnings.append("It meets the target over the stretch that it was sized for, but not over the run shown.")
+    return warnings

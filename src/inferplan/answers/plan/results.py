@@ -1,0 +1,115 @@
+"""What `plan` returns."""
+
+import csv
+from dataclasses import dataclass
+
+from inferplan import files
+from inferplan.answers.evidence import Evidence
+from inferplan.answers.simulate import Simulation
+from inferplan.deployment import Deployment
+from inferplan.models import Model
+from inferplan.records import Record, Result
+from inferplan.workloads import SLO, Workload
+
+WELL_MEASURED = ("measured", "calibrated")
+
+
+@dataclass(frozen=True)
+class Option(Record):
+    """A fleet of one kind of instance that meets the target, also with every step `margin` slower."""
+
+    deployment: Deployment  # the whole fleet, spare replicas included
+    instance: str
+    instances: int
+    usd_per_hour: float
+    usd_per_month: float | None  # None for a job, and the next two are None for a service
+    total_usd: float | None
+    hours: float | None
+    slow_usd_per_hour: float | None  # of the fleet needed at the slow end of the range; None if none would do
+    slow_total_usd: float | None
+    usd_per_m_output: float  # at the average load
+    full_usd_per_m_output: float  # with the fleet kept full, whatever that does to latency
+    utilisation: float  # the average load, over what the fleet serves when full
+    binds: str  # what goes wrong on a smaller fleet
+    precision_changes: tuple[str, ...]  # from the checkpoint's own formats
+    break_even_tokens_per_day: float | None  # in and out, against api_price; None if even a full fleet is dearer
+    price_note: str
+    evidence: Evidence
+    simulation: Simulation  # at the peak load and without the margin; of a part of a large fleet or job
+    launch_command: str  # of one replica
+    notes: tuple[str, ...]
+    warnings: tuple[str, ...]
+
+    @property
+    def cost_usd(self) -> float:
+        """What options are ranked by: a job's total, or a service's month."""
+        return self.total_usd or self.usd_per_month or 0.0
+
+
+@dataclass(frozen=True)
+class RuledOut(Record):
+    hardware: str  # the card
+    instances: tuple[str, ...]
+    cause: str  # "price", "engine", "memory", "target", "budget", or "cost" where others are merely cheaper
+    reason: str
+
+
+@dataclass(frozen=True)
+class Plan(Result):
+    """With no options, `problem` says why, and `nearest` is the cheapest option for `nearest_slo`, if any will do."""
+
+    model: Model
+    workload: Workload
+    slo: SLO
+    margin: float
+    peak: float
+    options: tuple[Option, ...]  # cheapest first
+    ruled_out: tuple[RuledOut, ...]
+    problem: str | None
+    nearest_slo: SLO | None
+    nearest: Option | None
+    api_usd: float | None  # the same tokens at api_price: for a month, or for the job
+    price_credit: str
+    notes: tuple[str, ...]
+    warnings: tuple[str, ...]
+
+    def write_csv(self, path: files.PathLike) -> None:
+        """One row for each option."""
+        with files.writing(path) as file:
+            writer = csv.writer(file)
+            writer.writerow(_COLUMNS)
+            for rank, option in enumerate(self.options, 1):
+                row = _row(rank, option)
+                writer.writerow([_cell(row[name]) for name in _COLUMNS])
+
+
+_OF_DEPLOYMENT = ("gpus", "replicas", "engine", "weights", "kv", "tp", "pp", "ep", "attention_dp")
+_OF_OPTION = (
+    *("usd_per_hour", "usd_per_month", "total_usd", "hours", "slow_usd_per_hour", "slow_total_usd"),
+    *("usd_per_m_output", "full_usd_per_m_output", "utilisation", "break_even_tokens_per_day", "binds"),
+)
+_LATENCIES = tuple(f"{name}_{rank}" for name in ("ttft_ms", "tpot_ms", "e2e_ms") for rank in ("p50", "p99"))
+_COLUMNS = (
+    *("rank", "instance", "instances", "gpu", *_OF_DEPLOYMENT, *_OF_OPTION, *_LATENCIES),
+    *("slo_attainment", "evidence", "precision_changes", "price_note", "launch_command"),
+)
+
+
+def _row(rank: int, option: Option) -> dict[str, object]:
+    simulation = option.simulation
+    return {
+        **vars(option),
+        **{name: getattr(option.deployment, name) for name in _OF_DEPLOYMENT},
+        **{name: getattr(getattr(simulation, name[:-4]), name[-3:], None) for name in _LATENCIES},
+        "rank": rank,
+        "gpu": option.deployment.hardware.name,
+        "slo_attainment": simulation.slo_attainment,
+        "evidence": option.evidence.level,
+        "precision_changes": "; ".join(option.precision_changes),
+    }
+
+
+def _cell(value: object) -> object:
+    if isinstance(value, str):
+        return files.spreadsheet_text(value)
+    return round(value, 4) if isinstance(value, float) else value

@@ -1,0 +1,114 @@
+"""Why hardware was set aside, and what to ask for when nothing will do."""
+
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+
+from inferplan import units
+from inferplan.answers.flow import Flow
+from inferplan.answers.plan.bounds import alone
+from inferplan.answers.plan.candidates import Refusal, card_of
+from inferplan.answers.plan.demand import Demand
+from inferplan.answers.plan.results import RuledOut
+from inferplan.answers.plan.search import Entry
+from inferplan.hardware import Hardware
+from inferplan.workloads import SLO
+
+_Times = tuple[float, float, float]  # TTFT, TPOT and the whole answer, in ms
+_CAUSES = ("budget", "cost", "target", "memory", "engine", "price")
+# A lone request's times are a floor: under load it shares steps with others.
+_HEADROOMS = (1.15, 1.5, 2.5, 5.0)
+
+
+def ruled_out(
+    machines: tuple[Hardware, ...],
+    refusals: dict[Hardware, Refusal],
+    entries: list[Entry],
+    listed: list[Entry],
+    demand: Demand,
+    budget: float,
+) -> list[RuledOut]:
+    """Machines that hold no replica, and cards that have no option."""
+    by_card: dict[str, list[Entry]] = {}
+    for entry in entries:
+        by_card.setdefault(entry.candidate.card, []).append(entry)
+    shown = {entry.candidate.card for entry in listed}
+    lost = {card: _why_not(each, demand, budget) for card, each in by_card.items() if card not in shown}
+    labels: dict[tuple[str, Refusal], list[str]] = {}
+    for machine in machines:
+        if refusal := refusals.get(machine) or lost.get(card_of(machine)):
+            labels.setdefault((card_of(machine), refusal), []).append(machine.label)
+    found = [RuledOut(card, tuple(each), *refusal) for (card, refusal), each in labels.items()]
+    least = {card: min(entry.least for entry in each) for card, each in by_card.items()}
+    return sorted(found, key=lambda each: (_CAUSES.index(each.cause), least.get(each.hardware, math.inf)))
+
+
+def _why_not(entries: list[Entry], demand: Demand, budget: float) -> Refusal:
+    best = min(entries, key=lambda entry: entry.rank)
+    if math.isinf(best.least):
+        return Refusal("target", misses(entries, demand))
+    usd = f"{units.usd(best.least)} {'in all' if demand.workload.is_job else 'an hour'}"
+    if best.least > budget:
+        return Refusal("budget", f"over the budget: at least {usd}")
+    return Refusal("cost", f"dearer than the options listed: {'' if best.passed else 'at least '}{usd}")
+
+
+def misses(entries: list[Entry], demand: Demand) -> str:
+    """The limits that even the fastest of these misses, with its figures."""
+    slo = demand.slo
+    entry, (ttft_ms, tpot_ms, e2e_ms) = _closest(entries, demand)
+    missed = []
+    if slo.ttft_ms and ttft_ms > slo.ttft_ms:
+        missed.append(f"the first token takes {units.duration(ttft_ms)}, not {units.duration(slo.ttft_ms)}")
+    if slo.tok_s and 1000 / tpot_ms < slo.tok_s:
+        missed.append(f"the speed is {units.figure(1000 / tpot_ms)} tok/s, not {slo.tok_s:g}")
+    limit_ms = min(1000 * (slo.e2e_s or math.inf), 3.6e6 * (slo.deadline_h or math.inf))
+    if e2e_ms > limit_ms:
+        missed.append(f"an answer takes {units.duration(e2e_ms)}, not {units.duration(limit_ms)}")
+    deployment = entry.candidate.started.deployment
+    where = f"{deployment.gpus_per_replica} x {entry.candidate.card}"
+    margin = " with the margin" if demand.slowdown > 1 else ""
+    if missed:
+        return f"even for a request alone on {where}, {' and '.join(missed)}{margin}"
+    binds = entry.sized and entry.sized.binds
+    return f"on {where} the limit on {binds or 'latency'} is missed{margin}, however many replicas share the load"
+
+
+def looser_targets(entries: list[Entry], demand: Demand) -> Iterator[SLO]:
+    """Targets that the fastest candidate might meet, the nearest first. Only limits that stand in the way move."""
+    slo = demand.slo
+    _, (ttft_ms, tpot_ms, e2e_ms) = _closest(entries, demand)
+    for headroom in _HEADROOMS:
+        looser = replace(
+            slo,
+            name=None,
+            ttft_ms=slo.ttft_ms and max(slo.ttft_ms, _rounded(headroom * ttft_ms, math.ceil)),
+            tok_s=slo.tok_s and min(slo.tok_s, max(0.001, _rounded(1000 / (headroom * tpot_ms), math.floor))),
+            e2e_s=slo.e2e_s and max(slo.e2e_s, _rounded(headroom * e2e_ms / 1000, math.ceil)),
+            deadline_h=slo.deadline_h and max(slo.deadline_h, _rounded(headroom * e2e_ms / 3.6e6, math.ceil)),
+        )
+        if looser != replace(slo, name=None):
+            yield looser
+
+
+def _closest(entries: list[Entry], demand: Demand) -> tuple[Entry, _Times]:
+    """The candidate that misses its worst limit by the least, for a request alone."""
+    slo = demand.slo
+    whole_ms = min(1000 * (slo.e2e_s or math.inf), 3.6e6 * (slo.deadline_h or math.inf))
+    limits = (slo.ttft_ms or math.inf, 1000 / slo.tok_s if slo.tok_s else math.inf, whole_ms)
+
+    def times(entry: Entry) -> _Times:
+        started = entry.candidate.started
+        ttft_ms, tpot_ms, e2e_ms = alone(Flow(started.cost, started.limits, demand.mean), demand, demand.slowdown)
+        tokens = demand.hard[0][0]
+        front_ms = (started.cost.intake_ps(tokens) + started.cost.front_end_ps(tokens)) / units.PS_PER_MS
+        return ttft_ms + front_ms, tpot_ms, e2e_ms + front_ms
+
+    timed = [(entry, times(entry)) for entry in entries]
+    return min(timed, key=lambda pair: max(ms / limit for ms, limit in zip(pair[1], limits, strict=True)))
+
+
+def _rounded(value: float, way: Callable[[float], int]) -> float:
+    """To two digits."""
+    unit = 10.0 ** (math.floor(math.log10(value)) - 1)
+    return float(f"{way(value / unit) * unit:.2g}")

@@ -1,0 +1,144 @@
+"""What a latency target costs on one deployment: speed per user against throughput and $/M tokens."""
+
+import math
+from dataclasses import dataclass
+
+from inferplan import checks, units
+from inferplan.answers.estimate import DEFAULT_INPUT_TOKENS, DEFAULT_OUTPUT_TOKENS
+from inferplan.answers.evidence import Evidence, evidence_for
+from inferplan.answers.price_points import Bench, Point
+from inferplan.deployment import Deployment
+from inferplan.errors import InferplanError
+from inferplan.records import Result
+from inferplan.workloads import SLO, TIERS
+
+READING_TOK_S = (5, 7)
+
+_PRECISION = 0.03  # of the most users that meet a target
+_LEAST_SAVING = 0.02
+
+
+@dataclass(frozen=True)
+class Price(Result):
+    """Steady service for users who each wait for an answer, think, and ask again. With no price, costs are None."""
+
+    deployment: Deployment
+    input_tokens: int
+    output_tokens: int
+    think_s: float
+    slo: SLO | None
+    usd_per_hour: float | None
+    curve: tuple[Point, ...]  # from one user until more would only queue
+    tiers: dict[str, Point | None]  # the cheapest point that meets each; None if even one user misses
+    at_slo: Point | None
+    # For each tier, and for "slo", what stops it: "first token", "speed per user" or "answer time" (the latency
+    # limits), or else "KV pool", "arithmetic" or "batch limit".
+    limits: dict[str, str]
+    saving: str  # what a relaxed target would save
+    evidence: Evidence
+    notes: tuple[str, ...]
+    warnings: tuple[str, ...]
+
+
+def price(
+    deployment: Deployment,
+    input_tokens: int | str = DEFAULT_INPUT_TOKENS,
+    output_tokens: int | str = DEFAULT_OUTPUT_TOKENS,
+    slo: SLO | None = None,
+    think_s: float = 0.0,
+) -> Price:
+    """The curve from one user up, and the cheapest point on it for each tier and for `slo`.
+
+    Raises DoesNotFit if the engine would not start.
+    """
+    checks.instance("deployment", deployment, Deployment)
+    if slo is not None:
+        checks.instance("slo", slo, SLO)
+        if slo.deadline_h is not None:
+            raise InferplanError("deadline_h is for a job, which `plan` prices; users have none", argument="deadline_h")
+    bench = Bench(
+        deployment,
+        units.tokens("input_tokens", input_tokens),
+        units.tokens("output_tokens", output_tokens),
+        checks.real("think_s", think_s, 0, 1e6),
+    )
+    grid = bench.grid()
+    targets = {name: SLO.tier(name) for name in TIERS} | ({"slo": slo} if slo else {})
+    edges = {name: _first_to_miss(bench, grid, target) for name, target in targets.items()}
+    # Every target chooses among the same runs, so a looser one cannot come out dearer.
+    best = {name: bench.cheapest(target, below=edges[name]) for name, target in targets.items()}
+    points = {name: None if users is None else bench.point(users) for name, users in best.items()}
+    limits = {name: bench.limit(edges[name], target) for name, target in targets.items()}
+    deployment = bench.started.deployment
+    return Price(
+        deployment=deployment,
+        input_tokens=bench.input_tokens,
+        output_tokens=bench.output_tokens,
+        think_s=bench.think_s,
+        slo=slo,
+        usd_per_hour=deployment.hourly_usd,
+        curve=_curve(bench, grid, {users for users in best.values() if users}),
+        tiers={name: points[name] for name in TIERS},
+        at_slo=points.get("slo"),
+        limits=limits,
+        saving=_saving(points, limits["batch"]),
+        evidence=evidence_for(deployment),
+        notes=(*deployment.notes, *bench.started.notes, *_notes(bench)),
+        warnings=(*deployment.warnings, *bench.started.warnings),
+    )
+
+
+def _first_to_miss(bench: Bench, grid: list[int], slo: SLO) -> int | None:
+    """The fewest users on a replica that miss the target, to within a few percent. None if a full one meets it."""
+    passing = max((users for users in grid if bench.meets(users, slo)), default=0)
+    if passing == grid[-1]:
+        return None
+    failing = grid[grid.index(passing) + 1] if passing else 1
+    while failing - passing > max(1, _PRECISION * passing):
+        middle = bench.between(passing, failing)
+        passing, failing = (middle, failing) if bench.meets(middle, slo) else (passing, middle)
+    return failing
+
+
+def _curve(bench: Bench, grid: list[int], marked: set[int]) -> tuple[Point, ...]:
+    """The marked points, and those of the grid that stand clear of them and add throughput."""
+    clear = {users for users in grid if users == 1 or all(abs(math.log(users / mark)) > 0.1 for mark in marked)}
+    curve = [bench.lone_point()] if bench.started.deployment.replicas > 1 else []
+    for users in sorted(clear | marked):
+        point = bench.point(users)
+        if users in marked or not curve or point.output_tok_s > curve[-1].output_tok_s:
+            curve.append(point)
+    return tuple(curve)
+
+
+def _saving(points: dict[str, Point | None], full_limit: str) -> str:
+    name = next(name for name in ("slo", *TIERS) if points.get(name))
+    start = points[name]
+    assert start is not None
+    label = "your target" if name == "slo" else name
+    gains: list[str] = []
+    reached = start
+    for tier in TIERS:
+        point = points[tier]
+        if point and reached.output_tok_s < point.output_tok_s * (1 - _LEAST_SAVING):
+            saved = f"{1 - start.output_tok_s / point.output_tok_s:.0%}"
+            gains.append(f"to {tier} {saved}" if gains else f"to {tier} cuts the cost per token by {saved}")
+            reached = point
+    if gains:
+        return f"Relaxing {label} {'; '.join(gains)}."
+    if name == "batch":
+        return "Even one user misses the realtime and async tiers, so this deployment suits only batch work."
+    limit = full_limit if full_limit == "arithmetic" else f"the {full_limit}"
+    return f"A looser target than {label} saves nothing: the limit is {limit}, not latency."
+
+
+def _notes(bench: Bench) -> list[str]:
+    deployment = bench.started.deployment
+    notes = []
+    if bench.think_s:
+        notes.append(f"Users think for a random time, {units.duration(1000 * bench.think_s)} on average.")
+    if deployment.replicas > 1:
+        notes.append(f"One replica is simulated, and each of the {deployment.replicas:,} gets an equal share of users.")
+    if deployment.hourly_usd is None:
+        notes.append(f"No price is known for {deployment.hardware.label}: give usd_per_hour to see costs.")
+    return notes
