@@ -224,7 +224,8 @@ def _missed_reuse(options: dict[str, CacheOption], workload: Workload) -> str:
     deployment = run.deployment
     means = ["a cache-aware router"] if deployment.replicas > 1 and deployment.router != "cache-aware" else []
     means.append("more GPU memory" if deployment.model.state_elements else "a larger ram_cache_gib or disk_cache_gib")
-    return f" These caches reuse at most {run.cached_share:.0%} of the tokens, where {possible:.0%} repeat: try {', or '.join(means)}."
+    found = f"These caches reuse at most {run.cached_share:.0%} of the tokens, where {possible:.0%} repeat"
+    return f" {found}: try {', or '.join(means)}."
 
 
 def _gains(option: CacheOption, other: CacheOption) -> list[str]:

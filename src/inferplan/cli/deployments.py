@@ -14,6 +14,11 @@ if TYPE_CHECKING:
     from inferplan.workloads import SLO, Workload
 
 
+def place(hardware: Hardware) -> str:
+    """What to call it in a sentence."""
+    return "this machine" if hardware.label == "this" else hardware.label
+
+
 def hardware_text(hardware: Hardware, gpus: int | None = None) -> str:
     """The card with its memory and bandwidth."""
     gpus = gpus or hardware.count or 1

@@ -6,6 +6,8 @@ from typing import Annotated, Any
 from inferplan import units
 from inferplan.answers.attribution import attributed
 from inferplan.answers.estimate import Estimate, estimate
+from inferplan.answers.launch import launch_command, launch_notes
+from inferplan.answers.speed import Ask, try_out
 from inferplan.cli import deployments, misfit, output, tables
 from inferplan.cli.flags import LOAD, DeploymentFlags, Json, ModelName, Only, Without, WorkloadFlags, in_flags, option
 from inferplan.cli.output import Span, Text
@@ -50,18 +52,20 @@ def command(
         _show_side_by_side(results, load.notes())
     else:
         _show(first)
-        if not first.fits:
-            misfit.show_remedies(first.remedies, ["estimate", model], settings.stated() | load.stated() | sizes)
         notes = [*load.notes(), *first.notes, *deployments.assumed(first.deployment)]
+        if first.fits:
+            _show_launch(first)
+        else:
+            misfit.show_remedies(first.remedies, ["estimate", model], settings.stated() | load.stated() | sizes)
         output.footer(first.warnings, notes, first.evidence.text if first.fits or first.remedies else "")
     return 0 if any(result.fits for result in results) else 1
 
 
 def _show(result: Estimate) -> None:
     deployment = result.deployment
-    name, place = deployment.model.name, deployment.hardware.label
+    name, place = deployment.model.name, deployments.place(deployment.hardware)
     if result.tpot_ms is None:
-        output.say(output.bad(f"{name} does not fit on {place}: "), in_flags(f"{result.problem}."))
+        output.say(output.bad(f"{name} does not fit on {place}"), in_flags(f"; {result.problem}."))
     else:
         who = "one user" if result.batch == 1 else f"each of {result.batch:,} users"
         speed = output.bold(output.tok_s(1000 / result.tpot_ms))
@@ -71,6 +75,15 @@ def _show(result: Estimate) -> None:
     if result.explanation:
         output.heading("Why")
         output.bullets(result.explanation)
+
+
+def _show_launch(result: Estimate) -> None:
+    ask = Ask(result.input_tokens, result.output_tokens, result.batch, result.cached_tokens)
+    started = try_out(result.deployment, ask).started
+    output.heading("Start it")
+    output.verbatim(launch_command(started), indent=2)
+    tight = f"The context is just the {ask.tokens:,} tokens that were asked for; set max_model_len for more."
+    output.bullets([*launch_notes(started), *([] if result.deployment.max_model_len else [tight])], output.dim)
 
 
 def _speed_fields(result: Estimate) -> list[tuple[Text, Text]]:

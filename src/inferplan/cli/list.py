@@ -112,7 +112,7 @@ def _show_hardware(cards: list[Hardware]) -> None:
     headers = ["Name", "Product", "Memory\nGB", "Bandwidth\nGB/s", "TFLOPS\n16-bit", "\nFP8", "Stack", "$/hour"]
     tables.table(headers, rows, "llrrrrlr", drop=(1, 5, 6, 4, 7, 3))
     if any(card.usd_per_hour for card in cards):
-        output.footer(notes=["A price is the median for one GPU on demand; 'list instances' has dates", PRICE_CREDIT])
+        _footnote("A price is the median for one GPU on demand; 'list instances' has dates.")
 
 
 def _show_instances(machines: list[Hardware]) -> None:
@@ -134,7 +134,12 @@ def _show_instances(machines: list[Hardware]) -> None:
     tables.table(headers, rows, "llrrrrll", drop=(7, 5, 6, 2, 3))
     dates = sorted({machine.instance.as_of for machine in machines if machine.instance and machine.instance.as_of})
     dated = f", dated {' to '.join(dict.fromkeys((dates[0], dates[-1])))}" if dates else ""
-    output.footer(notes=[f"Prices are for the whole machine on demand{dated}; a blank is unknown", PRICE_CREDIT])
+    _footnote(f"Prices are for the whole machine{dated}; a blank is unknown.")
+
+
+def _footnote(text: str) -> None:
+    output.blank()
+    output.say(output.dim(f"{text} {PRICE_CREDIT}"))
 
 
 def _usd(amount: float | None) -> str:

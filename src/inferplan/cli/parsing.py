@@ -13,7 +13,7 @@ from typing import Annotated, Any, NamedTuple, NoReturn, Union, get_args, get_or
 
 from inferplan import checks, names
 from inferplan.cli import output, tables
-from inferplan.cli.flags import Flags, Only, Spec
+from inferplan.cli.flags import SHARED, Flags, Only, Spec
 from inferplan.cli.spelling import error_line
 from inferplan.errors import InferplanError
 
@@ -99,10 +99,12 @@ def _parse(name: str, parameters: list[Parameter], arguments: list[str]) -> dict
             parser.add_argument(*item.flags, dest=item.name, action="append" if item.repeats else "store")
     given, unknown = parser.parse_known_intermixed_args(arguments)
     if stray := [word.partition("=")[0] for word in unknown if re.match(r"--?[^\d.]", word)]:
+        if stray[0] in SHARED.values():
+            parser.error(f"{name} does not take {stray[0]}")
         known = [spelling for item in parameters for spelling in item.flags]
         raise names.unknown("flag", stray[0], known, argument="flag", hint=f"see '{parser.prog} --help'")
     if unknown:
-        parser.error(f"unexpected word {checks.quoted(unknown[0])}; put quotes around a name that has spaces")
+        parser.error(f"unexpected word {checks.quoted(unknown[0])} (a name with spaces needs quotes)")
     values = {}
     for item in parameters:
         text = getattr(given, item.name)

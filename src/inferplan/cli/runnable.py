@@ -45,7 +45,7 @@ def sizes(model: Model) -> list[str]:
 
 
 def _show_one(result: Survey, settings: DeploymentFlags, load: WorkloadFlags, every: bool) -> None:
-    place, shown = result.hardware.label, result.models if every else result.models[:_SHOWN]
+    place, shown = deployments.place(result.hardware), result.models if every else result.models[:_SHOWN]
     if shown:
         first = shown[0]
         name = output.good(first.model.name)

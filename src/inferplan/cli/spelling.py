@@ -10,6 +10,7 @@ from inferplan.errors import InferplanError
 _SHORT_FORMS = {"hardware": "--on", "input_tokens": "--input", "output_tokens": "--output"}
 # Quoted text is the user's own, and a name that touches a dot or a slash is part of a path.
 _QUOTED_OR_NAME = re.compile(r"""(?<!\w)'[^']*'|"[^"]*"|(?<![\w./\\-])([a-z]\w*)(=(?=\d))?(?![\w/\\-](?<!=\d)|\.\w)""")
+_NOT_WORDS = ("tp", "pp", "ep")
 _ABOUT_A_FILE = re.compile(r"\.(toml|json|gguf)\b", re.IGNORECASE)
 
 
@@ -22,7 +23,7 @@ def as_flags(text: str, flags: Mapping[str, str]) -> str:
 
     def replace(match: re.Match[str]) -> str:
         name, equals = match.groups()
-        if name not in flags or not (equals or "_" in name):
+        if name not in flags or not (equals or "_" in name or name in _NOT_WORDS):
             return match[0]
         return flags[name] + (" " if equals else "")
 
@@ -34,10 +35,11 @@ def error_line(error: InferplanError, flags: Mapping[str, str]) -> str:
     text, argument = str(error), error.argument
     if argument in ("model", "hardware", "profile") and _ABOUT_A_FILE.search(text.partition(": ")[0]):
         return text  # the names in it are the file's keys
-    text = as_flags(text, flags)
+    if argument != "columns":  # where the names are a log's
+        text = as_flags(text, flags)
     if argument is None or argument not in flags:
         return text
-    text = re.sub(rf"^{argument}(?= (must|is|needs)\b)", flags[argument], text)
+    text = re.sub(rf"^{argument}(?= (must|is|needs|takes)\b)", flags[argument], text)
     return text if flags[argument] in text else f"{flags[argument]}: {text}"
 
 

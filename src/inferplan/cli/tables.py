@@ -19,7 +19,7 @@ def fields(rows: Sequence[tuple[Text, Text]], *, indent: int = 0, label_width: i
         lead = [Span(" " * indent), *output.spans(label)]
         lines = output.wrap(value, width - start)
         if output.length(lead) + _GAP > start and output.length(lead) > indent:
-            output.line(lead)
+            output.say(*output.spans(label), indent=indent)
             lead = []
         for wrapped in filter(None, lines) if not lead else lines:
             output.line([*lead, " " * (start - output.length(lead)), *wrapped])

@@ -1,0 +1,72 @@
+import pytest
+
+from inferplan import SLO, Deployment, InferplanError, Workload, estimate, simulate
+from inferplan.answers.attribution import attributed
+from inferplan.answers.compare import capacity, compare_caches, compare_routers
+
+SMALL = Deployment("llama-3.2-1b", "l4")
+ONE_AT_A_TIME = SMALL.replace(max_num_seqs=1)
+
+
+def test_the_capacity_of_one_slot_is_the_inverse_of_a_requests_time():
+    alone = estimate(ONE_AT_A_TIME, 100, 200)
+    rate = capacity(ONE_AT_A_TIME, Workload(100, 200, requests=300))
+    assert rate == pytest.approx(1000 / alone.e2e_ms, rel=0.03)
+
+
+def test_the_capacity_under_a_target_follows_queueing_theory():
+    # In any single-server queue with Poisson arrivals, the share of requests that wait at all is the utilisation.
+    alone = estimate(ONE_AT_A_TIME, 100, 200)
+    no_wait = SLO(ttft_ms=alone.ttft_ms + 0.01 * alone.e2e_ms, percentile=60)
+    rate = capacity(ONE_AT_A_TIME, Workload(100, 200, requests=1000), no_wait)
+    assert rate * alone.e2e_ms / 1000 == pytest.approx(0.4, abs=0.05)
+
+
+def test_no_rate_meets_an_impossible_target_or_serves_rejected_requests():
+    workload = Workload(100, 5, requests=100)
+    assert capacity(SMALL, workload, SLO(ttft_ms=0.01)) is None
+    assert capacity(SMALL.replace(max_model_len=50), workload) is None
+
+
+def test_shuffled_documents_pay_only_when_blended():
+    workload = Workload(4200, 2, rate=0.5, requests=200, documents=8, document_pool=100)
+    result = compare_caches(SMALL, workload)
+    off, prefix, blend = (result.options[name] for name in ("off", "prefix", "blend"))
+    assert result.pays
+    assert (off.simulation.cached_share, off.ttft_gain, off.capacity_gain) == (0, 1, 1)
+    # Only 15% of the documents' tokens are computed again, which bounds the gain.
+    assert prefix.capacity_gain < 1.3 < 2 < blend.capacity_gain < 1 / 0.15
+    assert blend.usd_per_m_output == pytest.approx(SMALL.hourly_usd / 3600 / (blend.capacity_rate * 2) * 1e6)
+    assert "Blending, which only approximates the answer," in result.verdict
+    assert any("Quality is not predicted" in warning for warning in result.warnings)
+
+
+def test_caching_a_few_tokens_does_not_pay_and_a_hybrid_is_not_blended():
+    hybrid = Deployment("qwen3.5-4b", "l40s")
+    result = compare_caches(hybrid, Workload(1000, 2, users=1, requests=10, system_tokens=16))
+    assert (result.pays, list(result.options)) == (False, ["off", "prefix"])
+    assert result.verdict.startswith("Caching does not pay here.")
+
+
+def test_caches_are_not_compared_without_sharing():
+    with pytest.raises(InferplanError, match="does not say what its prompts share"):
+        compare_caches(SMALL, Workload(100, 10))
+
+
+def test_a_cache_aware_router_wins_where_each_pool_holds_only_its_share():
+    fleet = SMALL.replace(replicas=4, kv_tokens=20_000)
+    workload = Workload(4100, 2, rate=2, requests=200, prefix_tokens=4000, prefix_groups=12)
+    result = compare_routers(fleet, workload)
+    assert result.best == "cache-aware"
+    assert result.verdict.startswith("Cache-aware does best")
+    assert result.simulations["random"].to_dict() == simulate(fleet.replace(router="random"), workload).to_dict()
+
+
+def test_routers_tie_on_an_idle_fleet():
+    result = compare_routers(SMALL.replace(replicas=2), Workload(100, 5, users=1))
+    assert result.verdict == "The router makes little difference here."
+
+
+def test_sentences_say_whose_they_are():
+    given = {"a": ["All.", "Waited 3 s.", "On h100."], "b": ["All.", "Waited 1.5 min.", "On h200."], "c": ["All."]}
+    assert attributed(given) == ("All.", "(a; likewise b) Waited 3 s.", "(a) On h100.", "(b) On h200.")
