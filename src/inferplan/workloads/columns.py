@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping, Sequence
+from functools import lru_cache
 
 from inferplan import checks
 from inferplan.errors import InferplanError
@@ -19,7 +20,8 @@ _UNIT_WORDS = {
     "d": "d day days",
 }
 UNIT_OF_WORD = {word: unit for unit, words in _UNIT_WORDS.items() for word in words.split()}
-_FILLER = {"in", "of", "num", "n", "number", "count", "total", "unix", "epoch", "utc", "iso"}
+_FILLER = {"in", "unix", "epoch", "utc", "iso"}
+_COUNTING = {"num", "n", "number", "of", "count", "total"}  # total_time is a duration, and doc_count no list of ids
 
 # For each role, tiers of names without their separators. A name in an earlier tier wins; two in one tier are a doubt.
 _NAMES = {
@@ -131,10 +133,14 @@ def missing(role: str, headers: Sequence[str], named: Mapping[str, str], where: 
     return InferplanError(message, argument="columns")
 
 
+@lru_cache(maxsize=4096)
 def _known(header: str) -> tuple[str | None, int]:
     parts = words(header[:200])
     for spelling in (parts, [part for part in parts if part not in _FILLER]):
         if "".join(spelling) in _ROLE_OF_NAME:
             return _ROLE_OF_NAME["".join(spelling)]
     role, tier = _ROLE_OF_NAME.get("".join(part for part in parts[:-1] if part not in _FILLER), (None, 0))
-    return (role, tier) if role == "time" and unit_in(header) else (None, 0)
+    if role == "time" and unit_in(header):
+        return role, tier
+    role, tier = _ROLE_OF_NAME.get("".join(part for part in parts if part not in _FILLER | _COUNTING), (None, 0))
+    return (role, tier) if role in REQUIRED else (None, 0)

@@ -3,8 +3,9 @@
 import itertools
 import json
 import re
+import sys
 import zlib
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -12,7 +13,7 @@ from typing import Any
 from inferplan import checks
 from inferplan.errors import InferplanError
 from inferplan.workloads import columns
-from inferplan.workloads.request import Piece
+from inferplan.workloads.request import MAX_PIECES, Piece
 from inferplan.workloads.table import Table
 from inferplan.workloads.trace import Prompt, Trace
 
@@ -22,7 +23,7 @@ PartLengths = Callable[[], dict[Name, int]]
 
 _BLOCK_SIZES = (512, 16, 256, 128, 64, 32, 1024, 2048, 4096, 8, 4, 2, 1)  # Mooncake's and Bailian's first
 _RAGPULSE_ORDER = ("sysprompt", "passagesids", "history", "websearch", "userinput")
-_MAX_TURNS = 1000  # after which a session starts anew, since its pieces grow with the square of its turns
+_WHOLE = re.compile(r"(0|-?[1-9][0-9]{0,30})(\.0)?")
 _NOTHING = {"", "null", "none", "nan", "n/a", "na", "-", "\\n"}
 
 
@@ -61,14 +62,13 @@ class Content:
     def added_to(self, trace: Trace, rows: list[int]) -> Trace:
         """`trace`, which holds the given rows, with their prompts."""
         trace = replace(trace, notes=self.notes, names_whole_prompts=self.names_whole_prompts)
-        inputs, outputs = trace.inputs.tolist(), trace.outputs.tolist()
         if self.blocks is not None and self.block_tokens:
-            prompts = _block_prompts([self.blocks[row] for row in rows], inputs, self.block_tokens)
+            prompts = _block_prompts([self.blocks[row] for row in rows], trace.inputs.tolist(), self.block_tokens)
             return replace(trace, prompts=prompts, block_tokens=self.block_tokens)
         if self.named is None:
             return trace
         chats = [self.sessions[row] if self.sessions else None for row in rows]
-        prompts, output_ids = _chat_prompts([self.named[row] for row in rows], chats, inputs, outputs)
+        prompts, output_ids = _chat_prompts(trace, [self.named[row] for row in rows], chats)
         return replace(trace, prompts=prompts, output_ids=output_ids)
 
 
@@ -117,14 +117,14 @@ def _rank(name: Name) -> int:
 
 
 def _lists(table: Table, role: str) -> list[list[Any]]:
-    """A column of lists, written as JSON or as items between semicolons, bars, commas or else spaces."""
+    """A column of lists, written as JSON or as items between bars, semicolons, commas or else spaces."""
     cells = table.cells[role]
-    is_parted = any(isinstance(cell, str) and re.search(r"[;|,]", cell) for cell in cells)
-    between = re.compile(r"[;|,\n]" if is_parted else r"\s")
+    text = "".join(cell for cell in cells if isinstance(cell, str))
+    between = next((mark for mark in "|;," if mark in text), None)
     return [cell if type(cell) is list else _list(table, role, row, between) for row, cell in enumerate(cells)]
 
 
-def _list(table: Table, role: str, row: int, between: re.Pattern[str]) -> list[Any]:
+def _list(table: Table, role: str, row: int, between: str | None) -> list[Any]:
     cell = table.cells[role][row]
     if isinstance(cell, int | float):
         return [cell]
@@ -133,21 +133,19 @@ def _list(table: Table, role: str, row: int, between: re.Pattern[str]) -> list[A
     text = (cell or "").strip()
     if text.lower() in _NOTHING:
         return []
-    return [item for part in between.split(text.strip("[]{}")) if (item := part.strip(" \t\u00a0'\""))]
+    return [item for part in text.strip("[]{}").split(between) if (item := part.strip(" \t\u00a0'\""))]
 
 
 def _names(table: Table, role: str, row: int, items: Any) -> list[Name]:
-    if type(items) is list and set(map(type, items)) <= {int}:
-        return items
-    if type(items) is not list or not all(type(item) in (int, float, str) for item in items):
+    if type(items) is not list or not (kinds := set(map(type, items))) <= {int, float, str}:
         raise table.bad_cell(role, row, "a list of ids")
-    return [_name(item) for item in items]
+    return items if kinds == {int} else list(map(_name, items))
 
 
 def _name(item: int | float | str) -> Name:
     """7, 7.0 and "7" are one id."""
     text = str(item).strip()
-    return int(text.removesuffix(".0")) if re.fullmatch(r"(0|-?[1-9][0-9]{0,30})(\.0)?", text) else text
+    return int(text.removesuffix(".0")) if _WHOLE.fullmatch(text) else sys.intern(text)
 
 
 def _block_ids(table: Table, inputs: Sequence[int]) -> tuple[list[list[Name]], int]:
@@ -243,33 +241,34 @@ def _sessions(table: Table) -> list[Name | None]:
 
 
 def _chat_prompts(
-    named: Sequence[Named], chats: Sequence[Name | None], inputs: Sequence[int], outputs: Sequence[int]
+    trace: Trace, named: Sequence[Named], chats: Sequence[Name | None]
 ) -> tuple[list[Prompt], list[int | None]]:
     """Prompts in which a turn starts with the session's last prompt and answer, wherever it is long enough to."""
+    inputs, outputs = trace.inputs.tolist(), trace.outputs.tolist()
     pieces = Pieces()
     prompts: list[Prompt] = []
     output_ids: list[int | None] = [None] * len(inputs)
-    latest: dict[Name, int] = {}
-    depth: Counter[Name | None] = Counter()
+    latest: dict[Name | None, tuple[int, int]] = {}  # a session's last row, and the tokens of it that no piece names
+    listed = 0
     for row, chat in enumerate(chats):
-        own = tuple([pieces[document] for document in named[row]])
-        before = None if chat is None else latest.get(chat)
-        prompt = own
-        if before is not None and depth[chat] < _MAX_TURNS:
-            added = tuple(piece for piece in own if piece not in prompts[before])
+        prompt = tuple([pieces[document] for document in named[row]])
+        unnamed = inputs[row] - _tokens(prompt)
+        if chat is not None and chat in latest:
+            before, rest = latest[chat]
+            added = tuple([piece for piece in prompt if piece not in prompts[before]])
             room = inputs[row] - inputs[before] - _tokens(added)
             # Reasoning is often left out of the next turn. But with documents, growth alone may be mere chance.
-            if room >= outputs[before] or (room >= 0 and not own):
-                rest = inputs[before] - _tokens(prompts[before])
+            if room >= (outputs[before] if prompt else 0):
                 history = prompts[before] = (*prompts[before], pieces.fresh(rest)) if rest else prompts[before]
                 if room >= outputs[before]:
-                    history = (*history, pieces.fresh(outputs[before]))
+                    history, room = (*history, pieces.fresh(outputs[before])), room - outputs[before]
                     output_ids[before] = history[-1][0]
-                prompt = history + added
-        depth[chat] = 0 if prompt is own else depth[chat] + 1
+                prompt, unnamed = history + added, room
         prompts.append(prompt)
-        if chat is not None:
-            latest[chat] = row
+        latest[chat] = row, unnamed
+        if (listed := listed + len(prompt)) > MAX_PIECES:
+            message = f"the prompts of {trace.name} come to over {MAX_PIECES:,} pieces; cut out the part that matters"
+            raise InferplanError(message)
     return prompts, output_ids
 
 

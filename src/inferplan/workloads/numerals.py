@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from inferplan import checks, units
+from inferplan.workloads import columns
 from inferplan.workloads.arrays import Floats, Ints
 from inferplan.workloads.table import Table
 
@@ -37,6 +38,8 @@ def numbers(table: Table, role: str, *, whole: bool) -> Floats:
             return np.array(cells, dtype=float)
         if kinds == {str} and _is_plain(cells, dots=not whole and table.delimiter != ";"):
             return np.array(list(map(float, cells)))
+        if kinds == {str} and _has_plain_decimal_commas(cells):
+            return np.array([float(cell.replace(",", ".")) for cell in cells])
     except (ValueError, OverflowError):
         pass
     texts = [_tidy(cell) for cell in cells]
@@ -50,6 +53,11 @@ def is_number(cell: Any) -> bool:
 
 def _is_plain(cells: list[str], *, dots: bool) -> bool:
     return re.fullmatch(r"[0-9 .]*" if dots else r"[0-9 ]*", "".join(cells)) is not None
+
+
+def _has_plain_decimal_commas(cells: list[str]) -> bool:
+    text = "\n".join(["", *cells, ""])
+    return bool(re.fullmatch(r"[0-9,\n]*", text) and re.search(r"\n0,|\d{4},|,\d\d?\n|,\d{4}", text))
 
 
 def _tidy(cell: Any) -> str:
@@ -66,10 +74,9 @@ def _group_mark(table: Table, role: str, texts: list[str], whole: bool) -> str |
     if not doubtful:
         return None
     mark, row = next(iter(doubtful.items()))
-    others = [text for text in texts if not _EITHER_WAY.fullmatch(text)]
-    verdicts = {_group_mark_shown_by(text) for text in others} - {None}
+    verdicts = {_group_mark_shown_by(text) for text in texts if not _EITHER_WAY.fullmatch(text)} - {None}
     if not verdicts and len(doubtful) == 1:
-        verdicts = {_likely_group_mark(mark, others, whole, table.delimiter)} - {None}
+        verdicts = {_likely_group_mark(table, mark, texts, whole)} - {None}
     if len(verdicts) != 1:
         cell, header = checks.quoted(texts[row]), checks.quoted(table.header_of[role])
         raise table.error(row, f"{cell} under {header} may be thousands or a fraction; save numbers without grouping")
@@ -85,17 +92,23 @@ def _group_mark_shown_by(text: str) -> str | None:
     return None
 
 
-def _likely_group_mark(mark: str, others: list[str], whole: bool, delimiter: str | None) -> str | None:
-    """Where no cell settles it: the file's convention, unless the numbers without a mark speak against that."""
-    decimal_mark = "," if delimiter == ";" else "."
-    bare = [text for text in others if text.isdigit()]
+def _likely_group_mark(table: Table, mark: str, texts: list[str], whole: bool) -> str | None:
+    """Where no cell settles it: the file's convention, unless other numbers speak against that."""
+    is_usual_decimal = mark == ("," if table.delimiter == ";" else ".")
+    bare = [text for text in texts if text.isdigit()]
     if any(len(text) > 3 for text in bare):
         return _OTHER_MARK[mark]  # thousands are not grouped here
     if whole:
-        return mark if bare or mark != decimal_mark else None
-    if mark == decimal_mark:
+        return mark if bare or not is_usual_decimal else None
+    if is_usual_decimal:
         return _OTHER_MARK[mark] if mark == "." or not bare else None
-    return _OTHER_MARK[mark] if mark == "." and not bare else None
+    counts = (cell for role in columns.REQUIRED for cell in table.cells[role])
+    if any(mark in str(cell) and _GROUPED[mark].fullmatch(_tidy(cell)) for cell in counts):
+        return mark
+    # Times with a fraction start near zero, where 822.291 to 822.321 may well be 30 seconds.
+    values = [_number(text, None) for text in texts]
+    starts_near_zero = 2 * min(values) <= max(values)
+    return _OTHER_MARK[mark] if starts_near_zero and not bare and mark != table.delimiter else None
 
 
 def _number(text: str, group_mark: str | None) -> float:

@@ -8,7 +8,7 @@ import numpy as np
 from inferplan import checks, files, units
 from inferplan.errors import InferplanError
 from inferplan.workloads import columns, contents, numerals, times
-from inferplan.workloads.arrays import Floats
+from inferplan.workloads.arrays import Floats, collector_paused
 from inferplan.workloads.table import Table, read_table
 from inferplan.workloads.trace import Trace
 
@@ -45,6 +45,7 @@ def _trace_file(path: files.PathLike) -> Path:
     return found[0]
 
 
+@collector_paused()
 def read_log(
     text: str, name: str, names: columns.ColumnNames, time_unit: str | None, part_lengths: contents.PartLengths = dict
 ) -> Trace:
@@ -68,6 +69,8 @@ def read_log(
         times_s = times.arrival_times(table, time_unit, _usual_time_unit(table, content))
         times_s, run_notes = _join_runs(table, times_s)
         notes += run_notes
+        if len(times_s) > 1 and not times_s.any():
+            notes.append("Every row has the same time, so all requests come at once.")
         # Ties are broken by content, so that the order of the rows does not matter, and not by length, which would
         # put the short requests of every burst first.
         ties = content.tie_breaks() or ((inputs * 40503 + outputs) * 2654435761 % 65521)
@@ -93,6 +96,8 @@ def _column_notes(table: Table) -> list[str]:
     notes = []
     if "time" not in table.cells:
         notes.append("No column of arrival times was found (columns can name one), so all requests come at once.")
+    elif columns.words(table.header_of["time"])[:1] == ["time"] and columns.unit_in(table.header_of["time"]):
+        notes.append("The time column is read as when each request arrived, not as how long it took.")
     if table.has("inputtokens", "cachereadinputtokens"):
         notes.append("Anthropic's input_tokens leaves out cached tokens: if this log does too, add them to it first.")
     return notes

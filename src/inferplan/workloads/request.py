@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 # A stretch of a prompt: (content id, tokens). Equal ids mean equal text, wherever in a prompt they stand.
 Piece = tuple[int, int]
+MAX_PIECES = 25_000_000  # in all the prompts of one run
 
 
 class Request(NamedTuple):

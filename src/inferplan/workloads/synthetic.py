@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from inferplan.workloads import lengths
-from inferplan.workloads.arrays import Ints
+from inferplan.workloads.arrays import Ints, collector_paused, listed
 from inferplan.workloads.presets import Preset
 from inferplan.workloads.request import Piece, Request
 from inferplan.workloads.sharing import Draw, chat_prompts, interleave, pick_documents
@@ -18,14 +18,15 @@ if TYPE_CHECKING:
 _ARRIVALS, _INPUTS, _OUTPUTS, _SHARING, _ORDER = range(5)
 
 
+@collector_paused()
 def generate(workload: "Workload", preset: Preset | None) -> list[Request]:
     times = arrivals(workload)
     draw = _draw(workload) if preset is None else _draw_preset(workload, preset)
     if draw.chats[-1] == len(times) - 1:
-        return list(map(Request, times, draw.inputs.tolist(), draw.outputs.tolist(), draw.openings))
+        return list(map(Request, times, listed(draw.inputs), listed(draw.outputs), draw.openings))
     order, chats = interleave(draw.chats, _open_chats(workload), _stream(workload, _ORDER) if workload.rate else None)
     prompts, output_ids = chat_prompts(draw, chats)
-    inputs, outputs = draw.inputs.tolist(), draw.outputs.tolist()
+    inputs, outputs = listed(draw.inputs), listed(draw.outputs)
     return [
         Request(time, inputs[index], outputs[index], prompts[index], output_ids[index])
         for time, index in zip(times, order.tolist(), strict=True)

@@ -15,8 +15,10 @@ from inferplan.workloads import columns
 MAX_ROWS = 10_000_000
 _MAX_TITLE_LINES = 50
 _MAX_HEADER_LENGTH = 100_000
+_MAX_COLUMNS = 2000
 _MAX_LAYOUTS = 10_000
 _DELIMITERS = ",;\t|"
+_COMMENT_MARKS = ("#", "//", "```")
 _LINE = re.compile(r"[^\n]*\n|[^\n]+")
 
 
@@ -68,7 +70,7 @@ def _read_any(text: str, name: str, named: Mapping[str, str], head: list[tuple[i
         if line.lstrip().startswith("{") or line.rstrip().endswith("}"):
             return _read_json_lines(text, name, named, number)
         for delimiter in _DELIMITERS:
-            headers = _split(line[:_MAX_HEADER_LENGTH], delimiter)
+            headers = _split(line[:_MAX_HEADER_LENGTH], delimiter)[:_MAX_COLUMNS]
             found = columns.candidates(headers, named)
             if all(role in found for role in columns.REQUIRED):
                 return _read_csv(Table(name, delimiter, headers), text, named, number)
@@ -92,7 +94,7 @@ def _read_csv(table: Table, text: str, named: Mapping[str, str], header_line: in
     table.header_of = {role: table.headers[place].strip() for role, place in places.items()}
     table.cells = {role: [] for role in places}
     appends = [(place, table.cells[role].append) for role, place in places.items()]
-    width, key = len(table.headers), places["input"]
+    width, key, counts = len(table.headers), places["input"], [places[role] for role in columns.REQUIRED]
     csv.field_size_limit(2**31 - 1)  # a log may hold whole prompts
     reader = csv.reader(
         islice(_lines(text), header_line, None), delimiter=table.delimiter or ",", skipinitialspace=True, strict=True
@@ -101,8 +103,8 @@ def _read_csv(table: Table, text: str, named: Mapping[str, str], header_line: in
     try:
         for row in reader:
             line, last_line = last_line + 1, header_line + reader.line_num
-            if len(row) != width or not row[key].isdigit() or row[0].startswith("#"):
-                if _holds_no_request(row, table.headers):
+            if len(row) != width or not row[key].isdigit():
+                if _holds_no_request(row, table.headers, counts):
                     continue
                 if any(cell.strip() for cell in row[width:]):
                     raise InferplanError(f"{table.name}, line {line}: {len(row)} cells under {width} headers")
@@ -115,20 +117,21 @@ def _read_csv(table: Table, text: str, named: Mapping[str, str], header_line: in
     return table
 
 
-def _holds_no_request(row: Sequence[str], headers: Sequence[str]) -> bool:
+def _holds_no_request(row: Sequence[str], headers: Sequence[str], counts: Sequence[int]) -> bool:
     """A blank row, a comment, or the header again where files were joined."""
     text = "".join(row).strip(" \t\u00a0\ufeff\x1a")
     if not text or text == "".join(headers).strip():
         return True
-    # An id such as #1042 may open a real row.
-    return text.startswith("#") and not (row[0].strip()[1:].isalnum() and len(row) == len(headers))
+    # A real row may open with an id such as #1042, or with a spreadsheet's #DIV/0!.
+    has_counts = len(row) > max(counts) and any(re.match(r"#[A-Z]|\d", row[place].strip()) for place in counts)
+    return text.startswith(_COMMENT_MARKS) and not has_counts
 
 
 def _read_json_lines(text: str, name: str, named: Mapping[str, str], first_line: int) -> Table:
     def records() -> Iterator[tuple[int, Any]]:
         for number, line in islice(enumerate(_lines(text), 1), first_line - 1, None):
             line = line.strip(" \t\n\u00a0\ufeff\x1a,")
-            if not line or line.startswith(("#", "//")):
+            if not line or line.startswith(_COMMENT_MARKS):
                 continue
             try:
                 yield number, json.loads(line)

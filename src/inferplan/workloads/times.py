@@ -26,9 +26,11 @@ _DATES = (
     r"(?P<day>\d{1,2})\.?[-/ ](?P<month>[a-z]{3,9})\.?[-/ ,]+(?P<year>\d{4}|\d\d)",
     r"(?P<month>[a-z]{3,9})\.? (?P<day>\d{1,2})(?:st|nd|rd|th)?,? (?P<year>\d{4})",
 )
+_CLOCK_ONLY = re.compile(_CLOCK)
+_DAY_OR_MONTH = re.compile(r"(?<![\d/-])\d{1,2}[-/]\d{1,2}[-/]\d\d")
 _MOMENTS = [
     *(re.compile(rf"(?:[a-z]{{3,9}},? )?{date}(?:(?:[\st:,@]+|\sat\s){_CLOCK})?") for date in _DATES),
-    re.compile(_CLOCK),
+    _CLOCK_ONLY,
 ]
 _ROUNDED = re.compile(r"\d[.,](\d{1,6})E\+(09|1\d)")
 
@@ -49,6 +51,8 @@ def arrival_times(table: Table, time_unit: str | None, usual_unit: str | None) -
     else:
         seconds = _from_dates(table)
     seconds -= seconds.min()
+    if 0 < seconds.max() < 1e-6:
+        raise InferplanError(f"{table.name} lasts under a microsecond; check time_unit", argument="time_unit")
     return seconds.round(6)
 
 
@@ -90,12 +94,13 @@ def _from_dates(table: Table) -> Floats:
         return np.array([(moment - moments[0]).total_seconds() for moment in moments])
     except (TypeError, ValueError, OverflowError):
         pass
-    if "date" in table.cells and _MOMENTS[-1].fullmatch(str(cells[0]).strip().lower()):
+    if "date" in table.cells and _CLOCK_ONLY.fullmatch(_tidy(cells[0])):
         cells = [f"{str(date).strip()} {clock}" for date, clock in zip(table.cells["date"], cells, strict=True)]
 
     readings = []
     failed_at = 0
-    for day_first in (True, False):
+    in_doubt = any(_DAY_OR_MONTH.search(_tidy(cell)) for cell in cells)
+    for day_first in (True, False) if in_doubt else (True,):
         seconds = _read_all(table, cells, day_first)
         if len(seconds) == len(cells):
             readings.append(np.array(seconds))
@@ -113,7 +118,10 @@ def _read_all(table: Table, cells: list[Any], day_first: bool) -> list[float]:
     """Seconds from the first cell, as far as the cells can be read."""
     seconds: list[float] = []
     for row, cell in enumerate(cells):
-        moment = _moment(cell, day_first)
+        if row and cell == cells[row - 1]:
+            seconds.append(seconds[-1])
+            continue
+        moment = _moment(_tidy(cell), day_first)
         if moment is None:
             break
         if row == 0:
@@ -128,10 +136,11 @@ def _read_all(table: Table, cells: list[Any], day_first: bool) -> list[float]:
     return seconds
 
 
-def _moment(cell: Any, day_first: bool) -> datetime | None:
-    if not isinstance(cell, str) or len(cell) > 80:
-        return None
-    text = " ".join(cell.lower().removeprefix("'").split())
+def _tidy(cell: Any) -> str:
+    return " ".join(cell.lower().removeprefix("'").split()) if isinstance(cell, str) and len(cell) < 80 else ""
+
+
+def _moment(text: str, day_first: bool) -> datetime | None:
     match = next(filter(None, (pattern.fullmatch(text) for pattern in _MOMENTS)), None)
     try:
         return _assemble(match.groupdict(), day_first) if match else datetime.fromisoformat(text.upper())

@@ -7,7 +7,7 @@ from functools import cached_property
 
 import numpy as np
 
-from inferplan.workloads.arrays import Floats, Ints
+from inferplan.workloads.arrays import Floats, Ints, collector_paused, listed
 from inferplan.workloads.request import Piece, Request
 
 Prompt = tuple[Piece, ...]
@@ -95,6 +95,7 @@ class Trace:
         ratio = self.rate / rate if rate and self.rate else len(self) / count
         return max(1, min(int(ratio * (1 + 1e-9)), len(self)))
 
+    @collector_paused()
     def replay(self, rate: float | None, count: int, seed: int, *, merge: bool) -> list[Request]:
         """`count` requests at a mean `rate`, or all at time 0. Past its end the trace repeats with fresh ids."""
         slices = self.slices(rate, count)
@@ -111,13 +112,13 @@ class Trace:
         elif (rate, count) != (self.rate, len(self)):
             times *= count / rate / times[-1]
 
-        columns = times.tolist(), self.inputs[rows].tolist(), self.outputs[rows].tolist()
+        columns = times.tolist(), listed(self.inputs[rows]), listed(self.outputs[rows])
         if self.prompts is None:
             return list(map(Request, *columns))
         prompts = self._merged if merge and self.block_tokens else self.prompts
         output_ids = self.output_ids or [None] * len(self)
-        listed = rows.tolist()
-        requests = list(map(Request, *columns, (prompts[row] for row in listed), (output_ids[row] for row in listed)))
+        picked = rows.tolist()
+        requests = list(map(Request, *columns, (prompts[row] for row in picked), (output_ids[row] for row in picked)))
         if count > len(self):
             self._refresh_ids(requests)
         return requests

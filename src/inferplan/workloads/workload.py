@@ -9,13 +9,12 @@ from inferplan.errors import InferplanError
 from inferplan.records import plain
 from inferplan.workloads import lengths, presets, wording
 from inferplan.workloads.columns import ColumnNames
-from inferplan.workloads.request import Request
+from inferplan.workloads.request import MAX_PIECES, Request
 
 if TYPE_CHECKING:
     from inferplan.workloads.trace import Trace
 
 MAX_GENERATED = 10_000_000
-_MAX_PIECES = 50_000_000
 _MAX_RATE = 1e6
 _DEFAULT_SECONDS = 120  # long enough for a queue that grows to show
 _DEFAULT_COUNT_RANGE = (1000, 50_000)
@@ -92,6 +91,8 @@ class Workload:
         return values | {"seed": checks.whole("seed", self.seed, 0, 2**64 - 1)}
 
     def _complete_sharing(self) -> None:
+        if (self._trace or self._preset) and (self.spread or self.turns > 1 or lengths.shared_tokens(self)):
+            raise InferplanError("a trace or a preset brings its own lengths and shared text, and takes no others")
         if (self.prefix_groups or self.prompts_per_group) and not self.prefix_tokens:
             raise InferplanError("give prefix_tokens, the length of each group's prefix", argument="prefix_tokens")
         if self.prefix_tokens and not self.prefix_groups:
@@ -184,13 +185,20 @@ class Workload:
         return cls(*trace.means, rate=trace.rate, requests=count, _trace=trace)
 
     def with_load(
-        self, rate: float | None = None, users: int | None = None, requests: int | None = None, seed: int | None = None
+        self,
+        rate: float | None = None,
+        users: int | None = None,
+        requests: int | None = None,
+        seed: int | None = None,
+        think_s: float | None = None,
     ) -> "Workload":
         """The same kind of traffic at another load or length. What is not given stays as it is."""
         if rate is None and users is None:
             rate, users = self.rate, self.users
-        requests = self.requests if requests is None else requests
-        return replace(self, rate=rate, users=users, requests=requests, seed=self.seed if seed is None else seed)
+        given: dict[str, Any] = {"requests": requests, "seed": seed, "think_s": think_s}
+        return replace(
+            self, rate=rate, users=users, **{name: value for name, value in given.items() if value is not None}
+        )
 
     def busiest(self, requests: int) -> "Workload":
         """The stretch of a trace in which so many requests arrive fastest. Other loads are only cut short."""
@@ -303,8 +311,8 @@ class Workload:
 
     def _generate(self, *, merge: bool) -> list[Request]:
         pieces_each = self._trace.pieces_each if self._trace else self.documents + self.turns
-        most = min(MAX_GENERATED, int(_MAX_PIECES / max(1, pieces_each)))
-        if self.count > max(most, len(self._trace or ())):
+        most = min(MAX_GENERATED, int(MAX_PIECES / max(1, pieces_each)))
+        if self.count > most:
             message = f"{self.count:,} requests are more than the {most:,} that one run can hold; ask for fewer"
             raise InferplanError(message, argument="requests")
         from inferplan.workloads import synthetic

@@ -1,0 +1,48 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from workload_checks import checked_requests
+
+from inferplan.answers.cache import analyze_cache
+from inferplan.errors import InferplanError
+from inferplan.workloads import PRESETS, Workload
+
+# Of the traces themselves: requests, mean input and output, and the share of tokens that each rule reuses.
+TRACES = {
+    "chat": (12_031, 1154.7, 211.1, 0.374, 0.374),
+    "code": (8819, 2047.8, 27.9, 0, 0),
+    "rag": (7106, 2943.6, 283.2, 0.315, 0.720),
+    "agent": (1000, 9792.0, 199.1, 0.391, 0.391),
+}
+
+
+@pytest.mark.parametrize("name", PRESETS)
+def test_a_preset_resembles_its_trace(name):
+    count, inputs, outputs, prefix, blend = TRACES[name]
+    workload = Workload.preset(name, rate=0.01, requests=count, seed=11)
+    requests = checked_requests(workload)
+    assert (workload.input_tokens, workload.output_tokens) == (round(inputs), round(outputs))
+    assert np.mean([request[1:3] for request in requests], axis=0) == pytest.approx([inputs, outputs], rel=0.03)
+    assert analyze_cache(workload).token_share == pytest.approx(prefix, abs=0.04)
+    assert analyze_cache(workload, "blend").token_share == pytest.approx(blend, abs=0.04)
+    assert workload.has_sharing == bool(prefix)
+    assert "et al." in workload.notes[0]
+
+
+@pytest.mark.parametrize("name", PRESETS)
+@pytest.mark.parametrize("load", [{"requests": 1}, {"users": 7}, {"rate": 900, "requests": 40}])
+def test_a_preset_takes_any_load(name, load):
+    assert checked_requests(Workload.preset(name.upper(), **load))
+
+
+def test_a_run_shorter_than_the_gap_between_turns_says_so():
+    assert "less reuse" in Workload.preset("chat", rate=100, requests=1000).notes[-1]
+    assert "less reuse" not in Workload.preset("chat", rate=5).notes[-1]
+
+
+def test_refusals():
+    with pytest.raises(InferplanError, match="chat, code, rag, agent"):
+        Workload.preset("poetry")
+    with pytest.raises(InferplanError, match="its own lengths"):
+        replace(Workload.preset("chat"), system_tokens=100)
