@@ -29,7 +29,7 @@ def tensors(model: Model) -> Iterator[Tensor]:
     """Every weight of the model. The head is listed even where it is tied."""
     yield Tensor("embedding", None, Matrix("embed_tokens", model.hidden_size, model.vocabulary))
     yield Tensor("embedding", None, Matrix("embed_tokens_per_layer", model.lookup_parameters, 1))
-    yield Tensor("head", None, Matrix("lm_head", model.hidden_size, model.vocabulary))
+    yield _head(model)
     yield Tensor("other", None, Matrix("", model.outer_parameters, 1))
     yield Tensor("towers", None, Matrix("", model.tower_parameters, 1))
     for index, layer in enumerate(model.layers):
@@ -39,6 +39,10 @@ def tensors(model: Model) -> Iterator[Tensor]:
                 yield from _block(part, index, block.parameters, block.matrices, 1)
         if experts := layer.experts:
             yield from _block("experts", index, experts.parameters_each, experts.matrices, experts.count)
+
+
+def _head(model: Model) -> Tensor:
+    return Tensor("head", None, Matrix("lm_head", model.hidden_size, model.vocabulary))
 
 
 def _block(part: str, index: int, parameters: int, matrices: tuple[Matrix, ...], copies: int) -> Iterator[Tensor]:
@@ -71,12 +75,10 @@ class Tally:
 
 
 def weigh(model: Model, format: WeightFormat, storage: Callable[[Tensor], Storage]) -> Weights:
-    """The model's weights, each tensor stored as `storage` says."""
+    """The model's weights, each tensor stored as `storage` says. Where the head is tied, the tables follow it."""
     tally = Tally()
     for tensor in tensors(model):
-        is_tied_table = model.tied and tensor.matrix.name == "embed_tokens"
-        stored_as = Tensor("head", None, Matrix("lm_head", model.hidden_size, model.vocabulary))
-        kept = storage(stored_as if is_tied_table else tensor)
+        kept = storage(_head(model) if model.tied and tensor.part == "embedding" else tensor)
         parameters = tensor.matrix.parameters * tensor.copies
         tally.add(tensor.part, parameters, parameters * kept.bits / 8, kept.format)
     return tally.weights(format, tied=model.tied, measured=False)

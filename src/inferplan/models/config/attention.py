@@ -5,6 +5,8 @@ from dataclasses import replace
 from inferplan.models.config.values import Config
 from inferplan.models.layers import Attention, Indexer, Matrix, parameters_in, sparse_indexer
 
+_SPARSE_BELOW_RATIO = 128
+
 
 def attention(config: Config, mixer: str) -> tuple[Attention, int]:
     if config.count("o_lora_rank"):
@@ -145,7 +147,7 @@ def _compressed(config: Config) -> tuple[Attention, int]:
     )
     small = config.count("q_lora_rank") + width
     shape = Attention(0, heads, 1, width, width, latent_dim=width, compress_ratio=ratio)
-    if config.flag("sparse_compressed"):
+    if 0 < ratio < _SPARSE_BELOW_RATIO:
         # Its runs overlap, which doubles the compressors, and an indexer chooses among the many entries.
         indexer, index_matrices = _indexer(config)
         pooled = 2 * (width + indexer.head_dim)

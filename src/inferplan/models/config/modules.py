@@ -36,7 +36,7 @@ _MAX_REPEATS = 4
 _MAX_CHOICES = 6
 _MAX_PATTERN_LENGTH = 400
 _MAX_PATTERNS = 4096
-_TIME_LIMIT_S = 3.0
+_TIME_LIMIT_S = 5.0
 
 
 class TooIntricate(Exception):
@@ -59,6 +59,15 @@ def _tails(kind: str, name: str) -> tuple[str, ...]:
     return tuple(f"{block}.{leaf}" for block in _BLOCKS[kind] for leaf in (name, *_OTHER_NAMES.get(name, ())))
 
 
+@lru_cache(maxsize=256)
+def _runs(tails: tuple[str, ...]) -> tuple[set[str], set[str]]:
+    """Of names cut after their layer number: the ways that they start, and their endings and single words."""
+    split = [tail.split(".") for tail in tails]
+    starts = {".".join(words[: cut + 1]) for words in split for cut in range(len(words))}
+    endings = {".".join(words[cut:]) for words in split for cut in range(1, len(words))}
+    return starts, endings | {word for words in split for word in words[1:]} | {"layers"}
+
+
 class Modules:
     """A list of modules: whole names, the start or end of names, shell patterns, or `re:` and a regular expression."""
 
@@ -76,23 +85,25 @@ class Modules:
         for glob in globs:
             layer = re.match(r"layers\.\d+\.", glob)
             self.globs.setdefault(layer[0] if layer else "", []).append(glob[:_MAX_PATTERN_LENGTH])
-        self.deadline = time.process_time() + _TIME_LIMIT_S
+        self.deadline = time.monotonic() + _TIME_LIMIT_S
 
     def holds(self, names: tuple[str, ...]) -> bool:
-        if time.process_time() > self.deadline:
-            raise TooIntricate("patterns that take too long to match")
-        return any(self._literal(name) or self._glob(name) or self._expression(name) for name in names)
-
-    def _literal(self, name: str) -> bool:
-        if not self.literals:
+        if not (self.literals or self.globs or self.expressions):
             return False
-        words = name.split(".")
-        runs = (
-            ".".join(run) for cut in range(len(words)) for run in (words[: cut + 1], words[cut:], words[cut : cut + 1])
-        )
-        return not self.literals.isdisjoint(runs)
+        if time.monotonic() > self.deadline:
+            raise TooIntricate("patterns that take too long to match")
+        return self._literal(names) or any(self._glob(name) or self._expression(name) for name in names)
+
+    def _literal(self, names: tuple[str, ...]) -> bool:
+        if not names[0].startswith("layers."):
+            return names[0] in self.literals
+        layer = ".".join(names[0].split(".", 2)[:2])
+        starts, elsewhere = _runs(tuple(name[len(layer) :] for name in names))
+        return not self.literals.isdisjoint(elsewhere) or any(layer + start in self.literals for start in starts)
 
     def _glob(self, name: str) -> bool:
+        if not self.globs:
+            return False
         globs = self.globs.get("", []) + self.globs.get(".".join(name.split(".")[:2]) + ".", [])
         return any(fnmatch.fnmatchcase(f"model.{name}.", f"*{glob}.*") for glob in globs)
 

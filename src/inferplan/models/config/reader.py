@@ -86,6 +86,8 @@ def _read_known(stated: Stated, family: Family, name: str, place: str) -> Model:
     values = {**family.defaults, **own, **family.fixed}
     config = Config(place, values, stated.spellings)
     model = build(config, name)
+    if caveat := config.word("caveat"):
+        config.guess(f"{family.name} is only partly understood: {caveat}")
     passed_over = {key: value for key, value in stated.values.items() if value is not None and values.get(key) != value}
     if passed_over and _would_differ(model, values | passed_over, place):
         culprits = [key for key, value in passed_over.items() if _would_differ(model, values | {key: value}, place)]
@@ -157,7 +159,7 @@ def _check_it_generates(tables: list[dict[str, Any]], family: Family, place: str
     if _OTHER_TASK.search(architecture) or is_encoder or is_vision:
         raise _refusal(place, f"{label} does not generate text, and inferplan plans for models that do")
     sees_ahead = text.get("is_causal") is False or text.get("use_bidirectional_attention") in (True, "all")
-    if sees_ahead or (is_bare and architecture != family.fixed.get("generating_class")):
+    if sees_ahead or is_bare:
         return [f"{label} may not generate text (embedding models look like this); the answers assume that it does"]
     return []
 

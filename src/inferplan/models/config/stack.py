@@ -12,7 +12,7 @@ from inferplan.models.config.values import Config
 from inferplan.models.layers import Layer, Matrix, Mlp, parameters_in
 from inferplan.models.model import MAX_PARAMETERS, UNLIMITED_CONTEXT, Model
 
-_SPARSE_BELOW_RATIO = 128
+_OF_KINDS = ("layer_types", "mlp_layer_types", "mlp_only_layers", "no_rope_layers", "moe_layers", "indexer_types")
 
 
 def build(config: Config, name: str) -> Model:
@@ -72,24 +72,27 @@ def _layers(config: Config) -> tuple[Layer, ...]:
     sharing = config.count("num_kv_shared_layers")
     if sharing >= count:
         raise config.refusal(f"num_kv_shared_layers is {sharing:,}, which leaves none of its {count:,} layers a cache")
+    one_block = config.flag("one_block_per_layer") or not {"dense", "experts"}.isdisjoint(mixers)
+    # Building is slow beside the rest, so layers that cannot differ are built once.
+    each_its_own = any(isinstance(value, list | dict) for key, value in config.values.items() if key not in _OF_KINDS)
+    built: dict[tuple[object, ...], Layer] = {}
     layers = []
     for index, mixer in enumerate(mixers):
-        own = config.with_layer(index).with_values(
-            shares_cache=index >= count - sharing,
-            has_indexer=index in with_indexer,
-            compress_ratio=ratios[index],
-            **_overrides(config, index),
-        )
-        own = own.with_values(sparse_compressed=0 < own.count("compress_ratio") < _SPARSE_BELOW_RATIO)
-        if config.has("block_configs"):
-            layers.append(_searched_layer(own, index))
-        elif config.flag("one_block_per_layer") or {"dense", "experts"} & {*mixers}:
-            layers.append(_layer(own.with_values(norms=1), mixer, mixer))
-        else:
-            feed = "experts" if index in with_experts else "none" if config.flag("attention_free") else "dense"
-            layers.append(_layer(own, mixer, feed))
-    distinct: dict[Layer, Layer] = {}
-    return tuple(distinct.setdefault(layer, layer) for layer in layers)
+        feed = "experts" if index in with_experts else "none" if config.flag("attention_free") else "dense"
+        facts = {
+            "shares_cache": index >= count - sharing,
+            "has_indexer": index in with_indexer,
+            "compress_ratio": ratios[index],
+        }
+        key = (index if each_its_own else 0, mixer, feed, repr(facts))
+        if key not in built:
+            own = config.with_layer(index).with_values(**facts, **_overrides(config, index))
+            if config.has("block_configs"):
+                built[key] = _searched_layer(own, index)
+            else:
+                built[key] = _layer(own.with_values(norms=1), mixer, mixer) if one_block else _layer(own, mixer, feed)
+        layers.append(built[key])
+    return tuple(layers)
 
 
 def _layer_count(config: Config) -> int:

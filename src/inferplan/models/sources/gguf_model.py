@@ -37,7 +37,8 @@ def read_gguf(header: Header, name: str, place: str) -> Model:
     table = outer.get("token_embd.weight")
     if table is None or len(table.shape) != 2 or table.shape[0] != config.size("embedding_length"):
         raise config.refusal("it holds no token table of the width that it states, so it is not a whole language model")
-    if count < 1 or not by_layer[0] or not by_layer[-1]:
+    # Architecture search leaves some layers empty.
+    if count < 1 or (not all(by_layer) and config.word("architecture") != "deci"):
         raise config.refusal(f"it states {max(count, 0):,} layers, but does not hold their tensors")
     model = Model(
         name,
