@@ -9,7 +9,7 @@ from inferplan.answers.plan.candidates import Choices
 from inferplan.answers.plan.market import HardwareChoice, Ownership, Prices, listed, market_of
 from inferplan.answers.plan.options import Terms
 from inferplan.answers.plan.planner import Planner
-from inferplan.answers.plan.results import Option, Plan, RuledOut
+from inferplan.answers.plan.results import Option, Plan, RuledOut, write_csv
 from inferplan.answers.plan.search import Progress, Runner
 from inferplan.deployment import REUSE, ROUTERS
 from inferplan.engines import engine_name, load_engine
@@ -20,7 +20,7 @@ from inferplan.models import Model, load_model
 from inferplan.profiles import Profile, load_profile
 from inferplan.workloads import SLO, Workload
 
-__all__ = ["Option", "Plan", "RuledOut", "plan"]
+__all__ = ["Option", "Plan", "RuledOut", "plan", "write_csv"]
 
 
 def plan(
@@ -52,7 +52,7 @@ def plan(
     usd_per_kwh: float = 0.15,
     lifetime_years: float = 3.0,
     api_price: tuple[float, float] | None = None,
-    top: int = 5,
+    top: int = 4,
     progress: Progress | None = None,
 ) -> Plan:
     """The cheapest fleet on each of the `top` cheapest cards, plus the cheapest that is well measured and the cheapest

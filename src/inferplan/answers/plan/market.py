@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
+from itertools import islice
 from typing import Any
 
 from inferplan import checks, names, units
@@ -35,11 +36,11 @@ class Market:
 
 def listed(name: str, value: Any) -> list[Any]:
     """One value or several, as a list. Text may hold several names between commas, unless it is a file's."""
-    if isinstance(value, str) and not value.lower().endswith(".toml"):
-        value = [part.strip() for part in value.split(",") if part.strip()]
-    elif isinstance(value, str | bytes) or not isinstance(value, Iterable):
-        value = [value]
-    values = [item for item, _ in zip(value, range(_MOST_NAMED + 1), strict=False)]
+    values = []
+    several = isinstance(value, Iterable) and not isinstance(value, str | bytes)
+    for item in islice(value, _MOST_NAMED + 1) if several else [value]:
+        splits = isinstance(item, str) and not item.lower().endswith(".toml")
+        values += [part.strip() for part in item.split(",") if part.strip()] if splits else [item]
     if not 1 <= len(values) <= _MOST_NAMED:
         raise InferplanError(f"{name} must name from 1 to {_MOST_NAMED:,} things, or be left out", argument=name)
     return values
@@ -163,5 +164,5 @@ def _unpriced(machines: list[Hardware], spot: bool) -> tuple[RuledOut, ...]:
     for machine in machines:
         if not machine.usd_per_hour:
             labels.setdefault(machine.name, []).append(machine.label)
-    reason = "no spot price is known; give one in prices" if spot else "no price is known; give prices or purchase_usd"
+    reason = "no spot price is known; give prices" if spot else "no price is known; give prices or purchase_usd"
     return tuple(RuledOut(card, tuple(each), "price", reason) for card, each in labels.items())

@@ -8,7 +8,7 @@ from inferplan.answers.plan.candidates import Candidate, Choices, Refusal, candi
 from inferplan.answers.plan.demand import Demand, at_peak, demand_of, requests_of, sample_of
 from inferplan.answers.plan.market import Market
 from inferplan.answers.plan.options import Terms, option_of
-from inferplan.answers.plan.results import WELL_MEASURED, Option, Plan
+from inferplan.answers.plan.results import Option, Plan
 from inferplan.answers.plan.search import Entry, Runner, Search, entries_of
 from inferplan.answers.plan.shortfalls import looser_targets, misses, ruled_out
 from inferplan.hardware import PRICE_CREDIT, Hardware
@@ -163,15 +163,15 @@ class Planner:
 
 
 def _thin_evidence(options: tuple[Option, ...]) -> list[str]:
-    if not options or options[0].evidence.level in WELL_MEASURED:
+    if not options or options[0].well_measured:
         return []
     first = options[0]
-    slow = first.slow_total_usd or (first.slow_usd_per_hour and first.slow_usd_per_hour * units.HOURS_PER_MONTH)
+    slow = first.slow_cost_usd
     period = "in all" if first.hours else "a month"
     at_worst = f"costs {units.usd(slow)} {period}" if slow else "cannot meet the target"
     kind = "unmeasured" if first.evidence.level == "unmeasured" else "thinly measured"
     text = f"The cheapest option is {kind}: at the slow end of its range it {at_worst}."
     for rank, option in enumerate(options, 1):
-        if option.evidence.level in WELL_MEASURED:
+        if option.well_measured:
             return [f"{text} The cheapest well-measured one is number {rank}, at {units.usd(option.cost_usd)}."]
     return [text]

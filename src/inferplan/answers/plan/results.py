@@ -1,9 +1,10 @@
 """What `plan` returns."""
 
 import csv
+from collections.abc import Iterable
 from dataclasses import dataclass
 
-from inferplan import files
+from inferplan import files, units
 from inferplan.answers.evidence import Evidence
 from inferplan.answers.simulate import Simulation
 from inferplan.deployment import Deployment
@@ -45,6 +46,16 @@ class Option(Record):
         """What options are ranked by: a job's total, or a service's month."""
         return self.total_usd or self.usd_per_month or 0.0
 
+    @property
+    def slow_cost_usd(self) -> float | None:
+        if self.slow_usd_per_hour is None:
+            return None
+        return self.slow_total_usd or self.slow_usd_per_hour * units.HOURS_PER_MONTH
+
+    @property
+    def well_measured(self) -> bool:
+        return self.evidence.level in WELL_MEASURED
+
 
 @dataclass(frozen=True)
 class RuledOut(Record):
@@ -75,11 +86,16 @@ class Plan(Result):
 
     def write_csv(self, path: files.PathLike) -> None:
         """One row for each option."""
-        with files.writing(path) as file:
-            writer = csv.writer(file)
-            writer.writerow(_COLUMNS)
-            for rank, option in enumerate(self.options, 1):
-                row = _row(rank, option)
+        write_csv(path, [self])
+
+
+def write_csv(path: files.PathLike, plans: Iterable[Plan]) -> None:
+    with files.writing(path) as file:
+        writer = csv.writer(file)
+        writer.writerow(_COLUMNS)
+        for plan in plans:
+            for rank, option in enumerate(plan.options, 1):
+                row = _row(option) | {"rank": rank, "target": plan.slo.name or plan.slo.describe()}
                 writer.writerow([_cell(row[name]) for name in _COLUMNS])
 
 
@@ -90,18 +106,17 @@ _OF_OPTION = (
 )
 _LATENCIES = tuple(f"{name}_{rank}" for name in ("ttft_ms", "tpot_ms", "e2e_ms") for rank in ("p50", "p99"))
 _COLUMNS = (
-    *("rank", "instance", "instances", "gpu", *_OF_DEPLOYMENT, *_OF_OPTION, *_LATENCIES),
+    *("target", "rank", "instance", "instances", "gpu", *_OF_DEPLOYMENT, *_OF_OPTION, *_LATENCIES),
     *("slo_attainment", "evidence", "precision_changes", "price_note", "launch_command"),
 )
 
 
-def _row(rank: int, option: Option) -> dict[str, object]:
+def _row(option: Option) -> dict[str, object]:
     simulation = option.simulation
     return {
         **vars(option),
         **{name: getattr(option.deployment, name) for name in _OF_DEPLOYMENT},
         **{name: getattr(getattr(simulation, name[:-4]), name[-3:], None) for name in _LATENCIES},
-        "rank": rank,
         "gpu": option.deployment.hardware.name,
         "slo_attainment": simulation.slo_attainment,
         "evidence": option.evidence.level,
