@@ -76,6 +76,11 @@ def test_an_overloaded_run_says_so_and_meets_no_target(chat):
     assert not chat.overloaded
 
 
+def test_long_queues_that_clear_again_are_named_as_bursts():
+    result = simulate(small(max_num_seqs=2), Workload(100, 100, rate=1, requests=600, burstiness=0.05))
+    assert not result.overloaded and result.warnings[0].startswith("At times requests arrive faster")
+
+
 def test_a_run_too_short_to_show_a_queue_says_so():
     result = simulate(small(), Workload(50, 2000, rate=50, requests=100))
     assert any("too short" in warning for warning in result.warnings)

@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from inferplan.answers.exports import Series
 
 MAX_SIMULATED_REPLICAS = 4096
+_LONG_WAIT_MS = 1000
 _LEAST_LIFETIMES = 3  # arrivals should last this many times a request's life, for a run to near its steady state
 
 
@@ -208,14 +209,16 @@ def _summary(setup: _Setup, started: Started, run: Run, slo: SLO | None) -> Simu
     usd_per_m = usd_per_hour / 3600 * seconds / output_tokens * 1e6 if usd_per_hour is not None and completed else None
     ttft, e2e = latency_of(outcomes.ttft_ms[done]), latency_of(outcomes.e2e_ms[done])
     tpot = latency_of(outcomes.tpot_ms[done & (outcomes.output_tokens > 1)])
+    queue = latency_of(outcomes.queue_ms[done])
     evidence = evidence_for(deployment, open_loop=open_loop)
     paced = open_loop and waits_ms is None
 
     reuse = reuse_of(started)
     warnings = [*_overload(waits_ms, workload, completed * per_s), *_rejections(outcomes, started.limits)]
     warnings += _saturation(outcomes)
-    if paced and e2e and not run.steady:
-        warnings += _short_run(outcomes, e2e)
+    if paced and e2e and ttft and queue:
+        warnings += _bursts(queue, ttft)
+        warnings += () if run.steady else _short_run(outcomes, e2e)
     return Simulation(
         deployment=deployment,
         workload=workload,
@@ -224,7 +227,7 @@ def _summary(setup: _Setup, started: Started, run: Run, slo: SLO | None) -> Simu
         tpot_ms=tpot,
         itl_ms=gap_latency(run.gaps),
         e2e_ms=e2e,
-        queue_ms=latency_of(outcomes.queue_ms[done]),
+        queue_ms=queue,
         output_tok_s=output_tokens * per_s,
         input_tok_s=input_tokens * per_s,
         requests_per_s=completed * per_s,
@@ -287,6 +290,14 @@ def _saturation(outcomes: Outcomes) -> Iterator[str]:
         yield (
             f"The KV pool filled, and {units.plural(count, 'request')} had to be preempted. Every latency then depends "
             "on the pool's exact size: give kv_tokens from the server's start-up log if you have it."
+        )
+
+
+def _bursts(queue: Latency, ttft: Latency) -> Iterator[str]:
+    if queue.p90 > max(_LONG_WAIT_MS, 10 * (ttft.mean - queue.mean)):
+        yield (
+            f"At times requests arrive faster than they are served: one in ten waits {units.duration(queue.p90)} "
+            "or more in the queue."
         )
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
+from heapq import heappop, heappush
 
 from inferplan.errors import InferplanError
 from inferplan.physics.contract import Limits, StepCost
@@ -117,7 +118,6 @@ class _Fleet:
 
     def __init__(self, replicas: list[Replica], router: str, seed: int, clients: Clients, tally: _Tally) -> None:
         self._replicas = replicas
-        self._events_ps = [NEVER] * len(replicas)
         self._loads = [0] * len(replicas)
         self._router = Router(router, replicas, self._loads, seed) if len(replicas) > 1 else None
         self._clients = clients
@@ -125,29 +125,45 @@ class _Fleet:
 
     def serve(self) -> int:
         """Run until the measured requests have finished. Returns the time that the replicas' totals run to."""
-        replicas, events_ps, clients, tally = self._replicas, self._events_ps, self._clients, self._tally
-        router, now_ps = self._router, 0
-        while tally.wanted:
-            event_ps = min(events_ps) if router else events_ps[0]
-            if event_ps <= clients.next_ps:
-                number = events_ps.index(event_ps) if router else 0
-                # A replica may run on to the next arrival, unless an answer could bring an earlier one.
-                now_ps = event_ps if clients.react or clients.next_ps == NEVER else clients.next_ps
-                replicas[number].advance(now_ps)
-            else:
-                sequence = clients.send()
-                number = sequence.replica = router.choose(sequence) if router else 0
-                self._loads[number] += 1
-                now_ps = sequence.arrival_ps
-                replicas[number].enqueue(sequence)
-            events_ps[number] = replicas[number].next_event_ps
-            for sequence in replicas[number].drain():
-                self._loads[number] -= 1
-                clients.answered(sequence)
-                tally.add(sequence)
-
-        for replica in replicas:
+        if not self._router and not self._clients.react:
+            self._feed(self._replicas[0])
+        self._take_events_in_order()
+        now_ps = max(replica.now_ps for replica in self._replicas)
+        for replica in self._replicas:
             replica.advance(now_ps)
             replica.end_leap()
             replica.advance(replica.next_step_ps() or now_ps)
         return now_ps
+
+    def _feed(self, replica: Replica) -> None:
+        """Nobody looks at a lone replica in an open loop, so it can run from one arrival straight to the next."""
+        clients, tally = self._clients, self._tally
+        while tally.wanted and clients.next_ps != NEVER:
+            replica.enqueue(clients.send())
+            for sequence in replica.drain():
+                tally.add(sequence)
+
+    def _take_events_in_order(self) -> None:
+        replicas, clients, tally, loads = self._replicas, self._clients, self._tally, self._loads
+        events = sorted([(NEVER, 0), *((replica.next_event_ps, number) for number, replica in enumerate(replicas))])
+        while tally.wanted:
+            if events[0][0] <= clients.next_ps:
+                event_ps, number = heappop(events)
+                replica = replicas[number]
+                if event_ps != replica.next_event_ps:
+                    continue  # an arrival cut that leap short
+                # A replica may run on to the next arrival, unless an answer could bring an earlier one.
+                replica.advance(event_ps if clients.react or clients.next_ps == NEVER else clients.next_ps)
+            else:
+                sequence = clients.send()
+                number = sequence.replica = self._router.choose(sequence) if self._router else 0
+                loads[number] += 1
+                replica = replicas[number]
+                event_ps = replica.next_event_ps
+                replica.enqueue(sequence)
+            if event_ps != replica.next_event_ps != NEVER:
+                heappush(events, (replica.next_event_ps, number))
+            for sequence in replica.drain():
+                loads[number] -= 1
+                clients.answered(sequence)
+                tally.add(sequence)

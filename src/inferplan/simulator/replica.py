@@ -217,30 +217,30 @@ class Replica:
             self.next_event_ps = start_ps + (self._time_of(steps) if steps > 1 else self._first_ps)
 
     def _end_turn(self) -> None:
-        scheduler = self._scheduler
-        steps, end_ps, memory = self._steps, self.next_event_ps, scheduler.memory
-        first_bytes = memory.used_bytes
+        scheduler, steps, end_ps = self._scheduler, self._steps, self.next_event_ps
+        decoding, turn_ps = scheduler.decoding, end_ps - self._start_ps
+        first_bytes = last_bytes = scheduler.memory.used_bytes
+        self._last_step_ps = self._first_ps
         if steps > 1:
-            memory.used_bytes += scheduler.batch.bytes_due_later(steps - 1)
+            scheduler.memory.used_bytes = last_bytes = first_bytes + scheduler.batch.bytes_due_later(steps - 1)
+            self._last_step_ps += self._slope_ps * (steps - 1)
 
-        turn_ps = end_ps - self._start_ps
         self.busy_ps += turn_ps
         self.batch_ps += turn_ps * scheduler.running
-        self.used_byte_ps += turn_ps * ((first_bytes + memory.used_bytes) >> 1)
-        if memory.used_bytes > self.peak_bytes:
-            self.peak_bytes = memory.used_bytes
+        self.used_byte_ps += turn_ps * ((first_bytes + last_bytes) >> 1)
+        if last_bytes > self.peak_bytes:
+            self.peak_bytes = last_bytes
         self._steps_taken += steps
-        self._output_tokens += steps * scheduler.decoding + len(scheduler.prefilled)
-        if self._gaps and scheduler.decoding:
+        self._output_tokens += steps * decoding + len(scheduler.prefilled)
+        if decoding and (gaps := self._gaps):
             if scheduler.batch.token_ps == self._start_ps:
-                self._gaps.add(self._first_ps, self._slope_ps, steps, scheduler.decoding)
+                gaps.add(self._first_ps, self._slope_ps, steps, decoding)
             else:
-                self._note_stalled_gaps(self._gaps)
+                self._note_stalled_gaps(gaps)
         if self._watch:
             self._watch(self._turn(first_bytes))
 
         scheduler.complete(steps, end_ps)
-        self._last_step_ps = self._first_ps + self._slope_ps * (steps - 1)
         self._steps = 0
         while self._after_step:
             self._after_step.pop(0)(end_ps)

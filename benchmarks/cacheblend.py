@@ -1,0 +1,86 @@
+"""The gain in TTFT from CacheBlend on its paper's set-up, beside the published 2.2 to 3.3 times.
+
+    python benchmarks/cacheblend.py
+
+Yao et al., "CacheBlend", EuroSys 2025: Mistral-7B and Yi-34B (8-bit) on one A40, Llama-70B (8-bit) on two. A prompt is
+six documents of 512 tokens and a question, 15% of the reused tokens are recomputed, and the KV is in RAM or on an SSD
+that reads 4.8 GB/s. The paper does not say what share of the documents was found, so several cases are shown.
+Requests come one at a time, so nothing queues.
+"""
+
+import json
+import sys
+import tempfile
+from pathlib import Path
+
+from inferplan import Deployment
+from inferplan.physics import start
+from inferplan.simulator import run_fleet
+from inferplan.simulator.reuse import reuse_of
+from inferplan.workloads import Request
+
+DOCUMENTS, DOCUMENT_TOKENS, QUESTION_TOKENS = 6, 512, 32
+INPUT_TOKENS = DOCUMENTS * DOCUMENT_TOKENS + QUESTION_TOKENS
+PUBLISHED = (2.2, 3.3)
+RAM, SSD = {"ram_cache_gib": 128}, {"disk_cache_gib": 1000, "disk_cache_gb_s": 4.8}
+CASES = {"RAM, all 6": (RAM, 6), "RAM, 5 of 6": (RAM, 5), "RAM, 4 of 6": (RAM, 4), "SSD, all 6": (SSD, 6)}
+YI_34B = {
+    "model_type": "llama",
+    "num_hidden_layers": 60,
+    "hidden_size": 7168,
+    "intermediate_size": 20480,
+    "num_attention_heads": 56,
+    "num_key_value_heads": 8,
+    "vocab_size": 64000,
+    "max_position_embeddings": 4096,
+}
+
+
+def ttft_ms(deployment: Deployment, found: int) -> float:
+    """Of a request that has `found` of the documents of the one before it, in another order, and then new ones."""
+    first = list(range(DOCUMENTS))
+    second = [*reversed(first)][:found] + [DOCUMENTS + new for new in range(DOCUMENTS - found)]
+    requests = [
+        Request(0, INPUT_TOKENS, 1, tuple((name, DOCUMENT_TOKENS) for name in each)) for each in (first, second)
+    ]
+    started = start(deployment, longest_input=INPUT_TOKENS, longest_tokens=INPUT_TOKENS + 1)
+    caching = reuse_of(started).caching
+    outcomes = run_fleet(requests, started.limits, started.cost, caching=caching, users=1).outcomes
+    assert outcomes.cached_tokens[1] == (found * DOCUMENT_TOKENS if caching.blends else 0)
+    return float(outcomes.ttft_ms[1])
+
+
+def main() -> int:
+    with tempfile.TemporaryDirectory() as folder:
+        config = Path(folder, "config.json")
+        config.write_text(json.dumps(YI_34B), encoding="utf-8")
+        settings = {"max_batched_tokens": 4096, "reuse": "prefix"}
+        deployments = {
+            "Mistral-7B": Deployment("mistral-7b-v0.2", "a40", **settings),
+            "Yi-34B": Deployment(config, "a40", weights="int8", **settings),
+            "Llama-70B": Deployment("llama-2-70b", "a40", tp=2, weights="int8", **settings),
+        }
+
+    print(f"{'':12}{'full prefill':>13}" + "".join(f"{case:>13}" for case in CASES))
+    gains = {case: [] for case in CASES}
+    for name, deployment in deployments.items():
+        full_ms = ttft_ms(deployment, DOCUMENTS)
+        for case, (tier, found) in CASES.items():
+            gains[case].append(full_ms / ttft_ms(deployment.replace(reuse="blend", **tier), found))
+        print(f"{name:12}{full_ms:10.0f} ms" + "".join(f"{gains[case][-1]:12.1f}x" for case in CASES))
+
+    def span(case: str) -> str:
+        return f"{min(gains[case]):.1f} to {max(gains[case]):.1f}"
+
+    print(
+        f"\nPublished: {PUBLISHED[0]} to {PUBLISHED[1]} times. With every document found we get {span('RAM, all 6')}.\n"
+        "That is a best case: a blended token costs about 17% of a new one, and choosing the tokens, moving their\n"
+        "positions and the gaps between kernels are not charged. The paper's own figure for Yi-34B with 5 to 18%\n"
+        "recomputed is 4.1 to 6.6, which it does not reconcile with its headline. One document of the six not found\n"
+        f"gives {span('RAM, 5 of 6')}, and two give {span('RAM, 4 of 6')}: misses alone could explain the headline."
+    )
+    return int(min(gains["RAM, all 6"]) < PUBLISHED[0])
+
+
+if __name__ == "__main__":
+    sys.exit(main())
