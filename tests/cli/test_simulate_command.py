@@ -17,7 +17,8 @@ def test_json_and_text_give_the_library_result():
     ran, ttft = run(line), expected.ttft_ms
     assert ran.status == 0
     assert ran.text.startswith("The target is met: 100% of requests")
-    assert " ".join(["First token", *map(units.duration, (ttft.mean, ttft.p50, ttft.p90, ttft.p99))]) in ran.text
+    mean, *percentiles = map(units.duration, (ttft.mean, ttft.p50, ttft.p90, ttft.p99))
+    assert re.search(rf"First token {mean} \(.+? to .+?\) {' '.join(percentiles)} ", ran.text)
     assert "60 served" in ran.text
 
 

@@ -122,7 +122,7 @@ def _memory_fields(result: Estimate) -> list[tuple[Text, Text]]:
         "KV cache": result.kv_gib,
     }
     if result.fits:
-        parts["free for more"] = max(0.0, memory.kv_pool_gib - result.kv_gib)
+        parts["free"] = max(0.0, memory.kv_pool_gib - result.kv_gib)
     cells = max(8, min(_BAR_CELLS, output.prose_columns() - _LABEL_COLUMNS - 2))
     legend: list[str | Span] = []
     for index, (name, size) in enumerate(parts.items()):
@@ -161,7 +161,8 @@ def _show_side_by_side(results: list[Estimate], notes: list[str]) -> None:
             cheapest = min(priced, key=lambda result: result.usd_per_m_output or 0)
             which = " and" if cheapest is fastest else f", and {_label(cheapest)}"
             verdict += f"{which} the cheapest per token for {units.plural(fastest.batch, 'user')}"
-        output.say(output.good(f"{name} fits on {len(fitting)} of {len(results)}"), verdict, ".")
+        where = "each of these" if len(fitting) == len(results) else f"{len(fitting)} of {len(results)}"
+        output.say(output.good(f"{name} fits on {where}"), verdict, ".")
     else:
         output.say(output.bad(f"{name} fits on none of these."))
     output.blank()

@@ -19,8 +19,8 @@ _PROSE_COLUMNS = 100
 _UNLIMITED_COLUMNS = 10_000
 _LEAST_COLUMNS = 20
 _NO_BREAK = "\u00a0"
-_BOLD, _DIM, _RED, _GREEN, _YELLOW, _BLUE, _MAGENTA, _CYAN = "1", "2", "1;31", "1;32", "33", "34", "35", "36"
-_FILLS, _ASCII_FILLS, _FILL_STYLES = "█▓▒░", "#=+:", (_BLUE, _MAGENTA, _CYAN, "32")
+_BOLD, _DIM, _RED, _GREEN, _YELLOW, _BLUE, _CYAN = "1", "2", "1;31", "1;32", "33", "34", "36"
+_FILLS, _ASCII_FILLS, _FILL_STYLES = "█▓▒░", "#=+:", (_BLUE, _YELLOW, _CYAN, _GREEN)
 
 
 class Span(NamedTuple):

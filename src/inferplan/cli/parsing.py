@@ -13,12 +13,13 @@ from typing import Annotated, Any, NamedTuple, NoReturn, Union, get_args, get_or
 
 from inferplan import checks, names
 from inferplan.cli import output, tables
-from inferplan.cli.flags import SHARED, Flags, Only, Spec
+from inferplan.cli.flags import HARDWARE, SHARED, Flags, Only, Spec
 from inferplan.cli.spelling import error_line
 from inferplan.errors import InferplanError
 
 Command = Callable[..., int | None]
 _HELP = ("--help", "-h")
+_FIRST_PANELS = ("Arguments", "Options", HARDWARE)
 _REQUIRED = inspect.Parameter.empty
 
 
@@ -140,12 +141,13 @@ def _print_help(name: str, description: str, parameters: list[Parameter]) -> Non
             output.verbatim(inspect.cleandoc(f"\n{paragraph}"), indent=2)
         else:
             output.say(" ".join(paragraph.split()))
-    panels: dict[str, list[tuple[output.Text, str]]] = {}
+    panels: dict[str, list[tuple[output.Text, str]]] = {title: [] for title in _FIRST_PANELS}
     for item in parameters:
         label = output.accent(", ".join(item.flags)), " " * bool(item.flags) + item.spec.metavar
         shows_default = item.kind is not bool and item.default not in (None, _REQUIRED)
         help = item.spec.help + (f" Default: {item.default}." if shows_default else "")
         panels.setdefault(item.spec.panel, []).append((label, help))
     for title, rows in panels.items():
-        output.heading(title)
-        tables.fields(rows, indent=2, label_width=26)
+        if rows:
+            output.heading(title)
+            tables.fields(rows, indent=2, label_width=26)

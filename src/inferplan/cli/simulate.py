@@ -26,9 +26,9 @@ from inferplan.errors import DoesNotFit, InferplanError
 
 _LATENCIES = {
     "ttft_ms": "First token",
-    "queue_ms": "  in the queue",
+    "queue_ms": "  queued",
     "tpot_ms": "Per token",
-    "itl_ms": "  single gaps",
+    "itl_ms": "  each gap",
     "e2e_ms": "Whole answer",
 }
 _ROUTER_HELP = "round-robin, random, least-loaded (the default) or cache-aware. Repeat it, or say all, to compare."
@@ -103,7 +103,7 @@ def _show(run: Simulation, notes: list[str]) -> None:
     if run.completed:
         output.blank()
         rows = [_latency_row(run, name) for name in _LATENCIES if getattr(run, name)]
-        tables.table(["", "mean", "p50", "p90", "p99", "range of the mean"], rows, "lrrrrl", drop=(2, 3))
+        tables.table(["", "mean", "p50", "p90", "p99"], rows, "llrrr", drop=(3, 2), fold=True)
     output.blank()
     tables.fields([*_result_fields(run), *_setup_fields(run)])
     output.footer(run.warnings, [*notes, *run.notes], run.evidence.text)
@@ -139,9 +139,9 @@ def _percent(share: float | None) -> str:
 
 
 def _latency_row(run: Simulation, name: str) -> list[Text]:
-    latency, bounds = getattr(run, name), run.ranges.get(name)
-    times = map(units.duration, (latency.mean, latency.p50, latency.p90, latency.p99))
-    return [_LATENCIES[name], *times, output.dim(output.between(bounds, units.duration) if bounds else "")]
+    latency = getattr(run, name)
+    mean = output.ranged(latency.mean, run.ranges.get(name), units.duration)
+    return [_LATENCIES[name], mean, *map(units.duration, (latency.p50, latency.p90, latency.p99))]
 
 
 def _result_fields(run: Simulation) -> Iterator[tuple[Text, Text]]:
