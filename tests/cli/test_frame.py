@@ -37,7 +37,7 @@ def test_version_and_overview():
     assert all(f"\n{name} " in run("").out for name in COMMANDS)
 
 
-@pytest.mark.parametrize("name", ["estimate", "simulate", "cache", "list"])
+@pytest.mark.parametrize("name", ["estimate", "simulate", "cache", "list", "plan", "price", "mock", "drift", "ui"])
 def test_help_names_every_flag_once(name):
     parameters = list(parsing.parameters_of(import_module(f"inferplan.cli.{name}").command))
     spellings = [spelling for parameter in parameters for spelling in parameter.flags]

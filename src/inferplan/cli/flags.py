@@ -1,7 +1,7 @@
 """The flags that commands share. Each is the library's argument of that name; None leaves the library's default."""
 
 from dataclasses import dataclass, fields, replace
-from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, NamedTuple
 
 from inferplan.cli.spelling import as_flags, flag
 from inferplan.errors import InferplanError
@@ -57,16 +57,17 @@ class Without(Only):
         return name not in self.names
 
 
-@dataclass(eq=False, repr=False)
 class Flags:
-    """A group of flags. A command takes them all through one parameter of the group's type."""
+    """A group of flags, as a dataclass. A command takes them all through one parameter of the group's type."""
+
+    __dataclass_fields__: ClassVar[dict[str, Any]]
 
     def stated(self, *names: str) -> dict[str, Any]:
         """The flags that the user gave, among `names` if there are any, as keyword arguments."""
         return {name: value for name, value in vars(self).items() if value is not None and name in (names or [name])}
 
 
-@dataclass(eq=False, repr=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class HardwareFlags(Flags):
     """Which machine, by name or by its figures."""
 
@@ -106,7 +107,7 @@ class HardwareFlags(Flags):
         return first
 
 
-@dataclass(eq=False, repr=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class DeploymentFlags(HardwareFlags):
     """The hardware, and the keyword arguments of Deployment."""
 
@@ -160,7 +161,7 @@ _TRACE_ONLY = ("columns", "time_unit", "speed", "start_s", "duration_s", "spread
 _PACE = ("rate", "users", "requests", "think_s", "seed")
 
 
-@dataclass(eq=False, repr=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class WorkloadFlags(Flags):
     """A load made up from lengths, or a preset, or a trace."""
 
@@ -235,7 +236,7 @@ class WorkloadFlags(Flags):
         return [f"{text.capitalize()}."] if text else []
 
 
-@dataclass(eq=False, repr=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class TargetFlags(Flags):
     """A latency target."""
 
