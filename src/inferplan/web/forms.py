@@ -45,6 +45,7 @@ WORKLOAD = _kinds("preset trace") | LENGTHS | PACE | SHAPE | REPLAY
 TARGET = _kinds("tier", real="ttft_ms tok_s e2e_s percentile deadline_h")
 
 PASTED_NAME = "config.json"
+_CUSTOM = re.compile(r"(?:(\d{1,3})x)?custom", re.ASCII | re.IGNORECASE)
 _GROUPED = re.compile(r"[1-9]\d{0,2}(,\d{3})+(\.\d+)?", re.ASCII)
 
 
@@ -117,10 +118,10 @@ def model(arguments: Arguments) -> Model:
 def hardware(arguments: Arguments) -> Hardware:
     name = needed(arguments, "hardware", "choose the hardware")
     figures = {key: value for key, value in among(arguments, MACHINE).items() if key != "hardware"}
-    if name.lower() == "custom":
+    if custom := _CUSTOM.fullmatch(name):
         for key in list(MACHINE)[1:]:
             needed(figures, key, "custom hardware needs this figure")
-        return Hardware("custom", **figures)
+        return Hardware("custom", **figures, count=int(custom[1]) if custom[1] else None)
     try:
         machine = _this_machine() if name.lower() == "this" else catalog_hardware(name)
     except InferplanError as error:

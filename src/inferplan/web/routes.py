@@ -1,20 +1,39 @@
 """The API behind the pages."""
 
-from typing import Any
+from dataclasses import replace
+from functools import partial
 
 from fastapi import APIRouter, Request
+from fastapi.responses import JSONResponse, Response
 
 from inferplan.web import api, limits
 from inferplan.web.choices import choices
+from inferplan.web.pages import estimate, run_page
+
 
 router = APIRouter(prefix="/api")
 
 
 @router.get("/choices")
-def get_choices() -> Any:
-    return choices()
+def get_choices() -> Response:
+    return JSONResponse(choices())
 
 
 @router.post("/traces")
-async def upload_trace(request: Request, name: str = "") -> Any:
-    return {"trace": request.app.state.uploads.add(name, await api.body(request, limits.UPLOAD_MIB))}
+async def upload_trace(request: Request, name: str = "") -> Response:
+    return JSONResponse({"trace": request.app.state.uploads.add(name, await api.body(request, limits.UPLOAD_MIB))})
+
+
+@router.post("/estimate")
+def answer_estimate(values: api.Values, context: api.Here) -> Response:
+    return JSONResponse({"answer": estimate.answer(values, context)})
+
+
+@router.post("/price")
+@router.post("/plan")
+@router.post("/simulate")
+@router.post("/accuracy")
+async def answer_in_a_worker(request: Request, values: api.Values, context: api.Here) -> Response:
+    if values.get("trace"):
+        context = replace(context, trace=request.app.state.uploads.get(values["trace"]))
+    return api.streamed(request, partial(run_page, request.url.path.rpartition("/")[2], values, context))

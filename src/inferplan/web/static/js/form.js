@@ -21,8 +21,15 @@ export class Form {
 
   /** Fills in every field. Those that `state` lacks become blank. */
   fill(state) {
+    const names = [...this.element.querySelectorAll("[name]")].map(({ name }) => name);
+    this.set(Object.fromEntries(names.map((name) => [name, state[name] ?? ""])));
+  }
+
+  /** Fills in some fields, and leaves the rest. */
+  set(changes) {
     for (const control of this.element.querySelectorAll("[name]")) {
-      const value = String(state[control.name] ?? "");
+      if (!Object.hasOwn(changes, control.name)) continue;
+      const value = String(changes[control.name]);
       if (control.type === "radio" || control.type === "checkbox") control.checked = control.value === value;
       else {
         // An address may spell a choice in another way, which is for the server to judge.

@@ -1,8 +1,81 @@
-import { Form } from "../form.js";
+import { h } from "../dom.js";
+import { changed, fold, group, select, slider, text } from "../fields.js";
+import { deploymentFields, lengthFields, onward, settingsFold } from "../groups.js";
+import { speedHandle } from "../handle.js";
 import { hardwarePicker, modelPicker } from "../picker.js";
+import { tool } from "../tool.js";
+
+/** Fields for further deployments, each shown once it is asked for or filled in. */
+function comparedFields(choices) {
+  const add = h("button", { class: "button wide", type: "button", onclick: addOne }, "Compare another deployment");
+  const slots = Array.from({ length: choices.limits.compared - 1 }, (_, index) => slot(index + 2));
+  const controls = (fieldset) => [...fieldset.querySelectorAll("[name]")];
+
+  function slot(place) {
+    const same = "The same";
+    const fieldset = group(
+      `Deployment ${place}`,
+      hardwarePicker(choices, { name: `hardware.${place}`, placeholder: same }),
+      select(`weights.${place}`, "Weights", choices.weights, same),
+      select(`engine.${place}`, "Engine", choices.engine, same),
+      modelPicker(choices, { name: `model.${place}`, placeholder: same, wide: false }),
+      text(`usd_per_hour.${place}`, "Price, $/hour", "From catalog"),
+    );
+    const remove = h("button", { class: "link", type: "button", "aria-label": `Remove deployment ${place}` }, "Remove");
+    remove.addEventListener("click", () => {
+      for (const control of controls(fieldset)) {
+        control.value = "";
+        control.dispatchEvent(new Event("filled"));
+      }
+      changed(fieldset);
+      add.focus();
+    });
+    fieldset.querySelector(".field").append(remove);
+    fieldset.addEventListener("filled", () => reveal(fieldset, controls(fieldset).some(({ value }) => value)), true);
+    return fieldset;
+  }
+
+  function reveal(fieldset, isShown) {
+    fieldset.hidden = !isShown;
+    add.hidden = slots.every((each) => !each.hidden);
+  }
+
+  function addOne() {
+    const next = slots.find((each) => each.hidden);
+    reveal(next, true);
+    next.querySelector(".control").focus();
+  }
+
+  return [slots, add];
+}
 
 export function mount(root, page) {
-  const form = new Form([modelPicker(page.choices), hardwarePicker(page.choices)], () => page.remember(form.values()));
-  root.append(form.element);
-  return { show: (state) => form.fill(state) };
+  const price = tool(root, page, {
+    title: "Price",
+    about: "What does a faster answer cost?",
+    path: "/api/price",
+    working: "Simulating",
+    delayMs: 200,
+    defaults: { model: "llama-3.3-70b", hardware: "h200", input_tokens: "1000", output_tokens: "250" },
+    fields: [
+      deploymentFields(page.choices),
+      lengthFields(),
+      slider("tok_s", "Target: tok/s for each user", [5, 10, 15, 20, 25, 30, 40, 50, 75, 100, 150, 200], { placeholder: "None" }),
+      comparedFields(page.choices),
+      fold(
+        "More about the target",
+        text("ttft_ms", "First token, ms", "Any"),
+        text("e2e_s", "Whole answer, s", "Any"),
+        text("percentile", "For % of requests", "99"),
+        text("think_s", "Users think for, s", "0"),
+      ),
+      settingsFold(page.choices),
+    ],
+  });
+  const place = speedHandle((speed) => price.change({ tok_s: speed }, "tok_s"));
+  root.addEventListener("drawn", ({ target, detail }) => {
+    if (target === root.querySelector(".chart")) place(target, detail, Number(price.form.values().tok_s) || null);
+  });
+  onward(price.answer, { estimate: ["See why it is this fast"] });
+  return price;
 }
