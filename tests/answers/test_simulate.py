@@ -82,8 +82,14 @@ def test_long_queues_that_clear_again_are_named_as_bursts():
 
 
 def test_a_run_too_short_to_show_a_queue_says_so():
+    result = simulate(small(), Workload(50, 2000, rate=2, requests=20))
+    assert not result.overloaded and any("too short" in warning for warning in result.warnings)
+
+
+def test_overload_is_named_before_any_queue_has_formed():
     result = simulate(small(), Workload(50, 2000, rate=50, requests=100))
-    assert any("too short" in warning for warning in result.warnings)
+    assert result.queue_ms.p99 < 100
+    assert result.overloaded and "can be served" in result.warnings[0]
 
 
 def test_a_job_is_not_overload_and_has_a_deadline():

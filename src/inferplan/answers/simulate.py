@@ -26,6 +26,7 @@ if TYPE_CHECKING:
 
 MAX_SIMULATED_REPLICAS = 4096
 _LONG_WAIT_MS = 1000
+_SURELY_PAST = 1.25  # times the capacity by formula, which is rough
 _LEAST_LIFETIMES = 3  # arrivals should last this many times a request's life, for a run to near its steady state
 
 
@@ -197,13 +198,13 @@ def _summary(setup: _Setup, started: Started, run: Run, slo: SLO | None) -> Simu
     seconds = duration_s(outcomes, steady=run.steady, users=workload.users, think_s=workload.think_s)
     per_s = 1 / seconds if seconds else 0.0
     open_loop = workload.rate is not None
-    waits_ms = growing_wait_ms(outcomes) if open_loop else None
+    overload = _overload(run, workload.rate, completed * per_s) if workload.rate else None
 
     attainment = met = None
     if slo is not None:
         attainment = float(outcomes.met(slo).mean())
         in_time = slo.deadline_h is None or seconds <= slo.deadline_h * 3600
-        met = round(attainment * 100, 9) >= slo.percentile and in_time and waits_ms is None and not run.stopped
+        met = round(attainment * 100, 9) >= slo.percentile and in_time and not overload and not run.stopped
 
     usd_per_hour = deployment.hourly_usd
     usd_per_m = usd_per_hour / 3600 * seconds / output_tokens * 1e6 if usd_per_hour is not None and completed else None
@@ -211,12 +212,11 @@ def _summary(setup: _Setup, started: Started, run: Run, slo: SLO | None) -> Simu
     tpot = latency_of(outcomes.tpot_ms[done & (outcomes.output_tokens > 1)])
     queue = latency_of(outcomes.queue_ms[done])
     evidence = evidence_for(deployment, open_loop=open_loop)
-    paced = open_loop and waits_ms is None
 
     reuse = reuse_of(started)
-    warnings = [*_overload(waits_ms, workload, completed * per_s), *_rejections(outcomes, started.limits)]
-    warnings += _saturation(outcomes)
-    if paced and e2e and ttft and queue:
+    warnings = [overload] if overload else []
+    warnings += (*_rejections(outcomes, started.limits), *_saturation(outcomes))
+    if open_loop and not overload and e2e and ttft and queue:
         warnings += _bursts(queue, ttft)
         warnings += () if run.steady else _short_run(outcomes, e2e)
     return Simulation(
@@ -240,7 +240,7 @@ def _summary(setup: _Setup, started: Started, run: Run, slo: SLO | None) -> Simu
         busy_share=run.busy_share,
         mean_kv_share=run.mean_kv_share,
         peak_kv_share=run.peak_kv_share,
-        overloaded=waits_ms is not None,
+        overloaded=overload is not None,
         slo_attainment=attainment,
         slo_met=met,
         usd_per_hour=usd_per_hour,
@@ -264,13 +264,21 @@ def _ranges(
     return ranges
 
 
-def _overload(waits_ms: tuple[float, float] | None, workload: Workload, served_per_s: float) -> Iterator[str]:
-    if waits_ms and workload.rate:
-        yield (
-            f"Overloaded: {units.figure(workload.rate)} requests arrive a second and {units.figure(served_per_s)} are "
-            f"served. The wait in the queue grew from {units.duration(waits_ms[0])} in the middle of the run to "
-            f"{units.duration(waits_ms[1])} at its end, and would keep growing."
+def _overload(run: Run, rate: float, served_per_s: float) -> str | None:
+    """In words. A short run can hide overload in a growing batch, before any queue forms."""
+    arrive = f"Overloaded: {units.figure(rate)} requests arrive a second and"
+    if waits_ms := growing_wait_ms(run.outcomes):
+        return (
+            f"{arrive} {units.figure(served_per_s)} are served. The wait in the queue grew from "
+            f"{units.duration(waits_ms[0])} in the middle of the run to {units.duration(waits_ms[1])} at its end, "
+            "and would keep growing."
         )
+    if rate * run.outcomes.completed.mean() > _SURELY_PAST * run.capacity_per_s and not run.stopped:
+        return (
+            f"{arrive} at most about {units.figure(run.capacity_per_s)} can be served. A longer run would have "
+            "longer latencies."
+        )
+    return None
 
 
 def _rejections(outcomes: Outcomes, limits: Limits) -> Iterator[str]:

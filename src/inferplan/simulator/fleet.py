@@ -15,6 +15,7 @@ from inferplan.simulator.routers import Router
 from inferplan.simulator.sequence import Sequence
 from inferplan.simulator.steady import steady_clients
 from inferplan.simulator.tiers import Caching
+from inferplan.simulator.typical import Typical
 from inferplan.workloads.request import Request
 
 # Finished requests are packed into arrays this many at a time: fewer where the caller may want to stop.
@@ -27,6 +28,7 @@ class Run:
     outcomes: Outcomes  # of every request, unless the run was stopped
     gaps: TokenGaps | None
     stopped: bool
+    capacity_per_s: float  # of the fleet, roughly, for requests like those completed; 0 if none were
     steady: bool
     busy_share: float
     mean_batch: float  # running requests on a replica, while it is busy
@@ -79,12 +81,28 @@ def run_fleet(
         outcomes=outcomes,
         gaps=gaps,
         stopped=len(outcomes) < len(requests),
+        capacity_per_s=replicas * _capacity_per_s(outcomes, limits, cost),
         steady=steady,
         busy_share=busy_ps / fleet_ps,
         mean_batch=sum(member.batch_ps for member in members) / max(busy_ps, 1),
         mean_kv_share=sum(member.used_byte_ps for member in members) / (fleet_ps * pool_bytes),
         peak_kv_share=max(member.peak_bytes for member in members) / pool_bytes,
     )
+
+
+def _capacity_per_s(outcomes: Outcomes, limits: Limits, cost: StepCost) -> float:
+    done = outcomes.completed
+    count = int(done.sum())
+    if not count:
+        return 0.0
+    typical = Typical(
+        limits,
+        cost,
+        input_tokens=int(outcomes.input_tokens[done].sum()) / count,
+        output_tokens=int(outcomes.output_tokens[done].sum()) / count,
+        cached_tokens=int(outcomes.cached_tokens.sum()) / count,
+    )
+    return typical.capacity()
 
 
 class _Tally:

@@ -13,45 +13,11 @@ from statistics import fmean
 from inferplan.physics.contract import Limits, StepCost
 from inferplan.simulator.clients import UNMEASURED, Clients, ClosedLoop, OpenLoop, in_arrival_order, to_ps
 from inferplan.simulator.sequence import Sequence
-from inferplan.units import PS_PER_S
+from inferplan.simulator.typical import Typical
 from inferplan.workloads.request import Request
 
 _GOLDEN = 0.6180339887498949  # its multiples spread evenly over 0 to 1, however many are taken
 _SAMPLE = 256
-
-
-class _Typical:
-    """A replica that serves only mean requests: rough, and used only to choose the opening state."""
-
-    def __init__(self, requests: list[Request], limits: Limits, cost: StepCost, *, caches: bool) -> None:
-        sample = requests[:: len(requests) // _SAMPLE + 1]
-        longest = limits.max_model_len
-        prompt = min(longest, round(fmean(request.input_tokens for request in sample)))
-        shared = round(fmean(sum(tokens for _, tokens in request.pieces) for request in sample)) if caches else 0
-        self._cost = cost
-        self._output = min(longest, fmean(request.output_tokens for request in sample))
-        self._context = prompt + int(self._output / 2)
-        self._chunk = (min(shared, prompt - 1), max(1, prompt - shared))
-        held_bytes = max(1, limits.pool.sequence_bytes(self._context))
-        self.most_running = max(1, min(limits.max_num_seqs, limits.pool.size_bytes // held_bytes))
-
-    def rate(self, running: int) -> float:
-        """Requests a second, with `running` always in the batch. Each sits through one prompt for every member."""
-        step_ps = self._cost.step_ps(running, running * self._context, ())
-        prompt_ps = self._cost.step_ps(running, running * self._context, (self._chunk,)) - step_ps
-        return running * PS_PER_S / (self._output * step_ps + running * max(0, prompt_ps))
-
-    def running(self, rate: float, users: float = 0, think_s: float = 0) -> int:
-        """The least batch that serves `rate`, or else that leaves no more users than are thinking (Little's law)."""
-        low, high = 1, self.most_running
-        while low < high:
-            middle = (low + high) // 2
-            served = self.rate(middle)
-            if middle + served * think_s >= users if users else served >= rate:
-                high = middle
-            else:
-                low = middle + 1
-        return low
 
 
 def steady_clients(
@@ -65,7 +31,14 @@ def steady_clients(
     caches: bool,
     seed: int,
 ) -> Clients:
-    typical = _Typical(requests, limits, cost, caches=caches)
+    sample = requests[:: len(requests) // _SAMPLE + 1]
+    typical = Typical(
+        limits,
+        cost,
+        input_tokens=fmean(request.input_tokens for request in sample),
+        output_tokens=fmean(request.output_tokens for request in sample),
+        cached_tokens=fmean(sum(tokens for _, tokens in request.pieces) for request in sample) if caches else 0,
+    )
     if users is None:
         return _open_loop(requests, typical, replicas)
 
@@ -92,7 +65,7 @@ def steady_clients(
     return ClosedLoop(sequences(), [0] * in_flight + [think_ps() for _ in range(thinking)], think_ps, cost)
 
 
-def _open_loop(requests: list[Request], typical: _Typical, replicas: int) -> Clients:
+def _open_loop(requests: list[Request], typical: Typical, replicas: int) -> Clients:
     order = in_arrival_order(requests)
     first_s, last_s = requests[order[0]].arrival_s, requests[order[-1]].arrival_s
     gap_s = (last_s - first_s) / (len(requests) - 1)
