@@ -104,6 +104,11 @@ def line(x: Sequence[float], y: Sequence[float], shade: str, name: str = "", **s
     return {"type": "scatter", "mode": "lines", "x": list(x), "y": list(y), "line": style, **named} | _hover(settings)
 
 
+def band(x: Sequence[float], y: Sequence[float], shade: str, opacity: float = 0.14) -> Part:
+    """A pale area inside the outline of the points."""
+    return line(x, y, shade, line={"width": 0}, fill="toself", fillcolor=shade, opacity=opacity)
+
+
 def dots(x: Sequence[float], y: Sequence[Any], shade: str, name: str = "", **settings: Any) -> Part:
     style = {"color": shade, "size": 11, "line": {"color": SURFACE, "width": 1.5}} | settings.pop("marker", {})
     trace = {"type": "scatter", "mode": "markers", "x": list(x), "y": list(y), "marker": style, "cliponaxis": False}

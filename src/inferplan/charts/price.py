@@ -12,6 +12,7 @@ from inferplan.charts.figure import (
     Figure,
     Part,
     axis,
+    band,
     colour,
     dots,
     figure,
@@ -29,8 +30,10 @@ _CLEAR = 0.1  # of the axis: tiers closer together than this share a label
 
 def cost_curves(prices: Mapping[str, Price]) -> Figure:
     """Leaves out deployments that have no price, though each keeps its colour."""
-    costs = [cost for price in prices.values() for point in price.curve for cost in point.ranges.get(_COST, ())]
-    return _curves(prices, _COST, log_axis("Cost of a million output tokens", costs, short_usd), height=360)
+    priced = [price for price in prices.values() if price.usd_per_hour]
+    costs = [cost for price in priced for point in price.curve for cost in point.ranges[_COST]]
+    y_axis = log_axis("Cost of a million output tokens", [0.85 * min(costs), *costs], short_usd)  # room for labels
+    return _curves(prices, _COST, y_axis, height=360)
 
 
 def throughput_curves(prices: Mapping[str, Price]) -> Figure:
@@ -42,13 +45,16 @@ def _curves(prices: Mapping[str, Price], metric: str, y_axis: Part, height: int)
     targets = [slo.tok_s] if slo and slo.tok_s else []
     fastest = max(point.ranges["tok_s"][1] for price in prices.values() for point in price.curve)
     right = 1.04 * max(fastest, READING_TOK_S[1], *targets)
-    shown = [(colour(index), *item) for index, item in enumerate(prices.items()) if item[1].curve[0].ranges.get(metric)]
+    shown = [
+        (colour(index), *item) for index, item in enumerate(prices.items()) if metric != _COST or item[1].usd_per_hour
+    ]
     alone = len(prices) == 1
     traces = [_band(price, metric, shade, 0.14 if alone else 0.08) for shade, _, price in shown]
     for shade, name, price in shown:
         traces.append(_curve("" if alone else name, price, metric, shade))
         traces += _marks(price, metric, shade, _CLEAR * right if alone else None)
     reading = {"type": "rect", "yref": "paper", "y0": 0, "y1": 1, "x0": READING_TOK_S[0], "x1": READING_TOK_S[1]}
+    corner: Part = {"y": 0.98, "yanchor": "top"} if metric == _COST else {"y": 0.02}
     return figure(
         traces,
         axis("Speed for each user, tok/s", range=[0, right]),
@@ -58,7 +64,7 @@ def _curves(prices: Mapping[str, Price], metric: str, y_axis: Part, height: int)
             reading | {"fillcolor": WASH, "line": {"width": 0}, "layer": "below"},
             *(rule(x, INK) for x in targets),
         ],
-        annotations=[note("reading speed", READING_TOK_S[1], 0.98, xanchor="left", yanchor="top", textangle=-90)],
+        annotations=[note("reading speed", READING_TOK_S[1], xanchor="left", textangle=-90, **corner)],
     )
 
 
@@ -68,7 +74,7 @@ def _band(price: Price, metric: str, shade: str, opacity: float) -> Part:
     slow = [(point.ranges["tok_s"][0], point.ranges[metric][worse]) for point in price.curve]
     fast = [(point.ranges["tok_s"][1], point.ranges[metric][better]) for point in reversed(price.curve)]
     x, y = zip(*slow, *fast, strict=True)
-    return line(x, y, shade, line={"width": 0}, fill="toself", fillcolor=shade, opacity=opacity)
+    return band(x, y, shade, opacity)
 
 
 def _curve(name: str, price: Price, metric: str, shade: str) -> Part:

@@ -13,6 +13,7 @@ from inferplan.charts.figure import (
     Figure,
     Part,
     axis,
+    band,
     colour,
     figure,
     label,
@@ -25,7 +26,7 @@ from inferplan.charts.figure import (
 from inferplan.simulator.gaps import Floats
 
 _BINS = 32
-_PERCENTS = (*range(0, 99), 99, 99.5, 99.9, 100)
+_PERCENTS = (*range(99), 99, 99.5, 99.9, 100)
 _LEAST_MS = 0.001
 
 
@@ -107,7 +108,7 @@ def over_time(series: Series) -> dict[str, Figure]:
         hover = [f"{as_text(y)} at {units.duration(1000 * x)}" for x, y in zip(series.time_s, values, strict=True)]
         shade, y = colour(index), [round(value, 4) for value in values]
         traces = [
-            line(series.time_s, y, shade, fill="tozeroy", fillcolor=shade, opacity=0.14, line={"width": 0}),
+            band([series.time_s[0], *series.time_s, series.time_s[-1]], [0, *y, 0], shade),
             line(series.time_s, y, shade, hovertext=hover, line={"width": 1.5}),
         ]
         x_axis = axis(ticksuffix=" s", range=[0, series.time_s[-1] + series.time_s[0]], nticks=6)

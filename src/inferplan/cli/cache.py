@@ -10,6 +10,7 @@ from inferplan.cli import deployments, misfit, output, tables
 from inferplan.cli.flags import CACHING, DeploymentFlags, Json, TargetFlags, WorkloadFlags, argument, option
 from inferplan.cli.output import Span, Text
 from inferplan.cli.progress import progress
+from inferplan.cli.report import ReportFlags
 from inferplan.cli.spelling import flag
 from inferplan.errors import DoesNotFit, InferplanError
 from inferplan.records import FORMAT_VERSION
@@ -26,6 +27,8 @@ def command(
     log: Annotated[str | None, argument("TRACE", "A request log. Or give --preset, or what prompts share.")] = None,
     model: Annotated[str | None, option(None, "MODEL", _MODEL_HELP)] = None,
     capacity_tokens: Annotated[list[str] | None, option(CACHING, "N", _SIZES_HELP)] = None,
+    *,
+    page: ReportFlags,
     as_json: Json = False,
 ) -> int:
     """How much of the prompts a prefix cache or CacheBlend would reuse, and whether that would pay.
@@ -46,12 +49,15 @@ def command(
             if deployment is not None and workload.has_sharing:
                 comparison = compare_caches(deployment, workload, slo, report)
     except DoesNotFit as error:
+        if deployment is not None:
+            page.misfit(error, deployment, workload)
         if as_json or deployment is None:
             raise
         stated = {"model": model} | settings.stated() | load.stated() | target.stated()
         misfit.refuse(error, deployment, workload, ["cache"], stated)
         return 1
 
+    page.cache(curves, comparison)
     if as_json:
         output.print_json({"format_version": FORMAT_VERSION, "curves": curves, "comparison": comparison})
     else:

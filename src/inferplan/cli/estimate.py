@@ -11,6 +11,7 @@ from inferplan.answers.speed import Ask, try_out
 from inferplan.cli import deployments, misfit, output, tables
 from inferplan.cli.flags import LOAD, DeploymentFlags, Json, ModelName, Only, Without, WorkloadFlags, in_flags, option
 from inferplan.cli.output import Span, Text
+from inferplan.cli.report import ReportFlags
 from inferplan.deployment import Deployment
 from inferplan.models import load_model
 from inferplan.records import FORMAT_VERSION
@@ -29,6 +30,8 @@ def command(
     settings: Annotated[DeploymentFlags, Without(*_ABOUT_TRAFFIC)],
     batch: Annotated[int | None, option(LOAD, "N", "Sequences in lock step, with no queue. Default: 1.")] = None,
     cached_tokens: Annotated[str | None, option(LOAD, "N", "Context that is already there, before --input.")] = None,
+    *,
+    page: ReportFlags,
     as_json: Json = False,
 ) -> int:
     """Does a model fit, how fast is it for one user, and why? If it does not fit, what would?
@@ -45,6 +48,7 @@ def command(
     results = [
         estimate(Deployment(loaded, machine, **settings.arguments()), **load.lengths(), **sizes) for machine in machines
     ]
+    page.estimates(results)
     first, *others = results
     if as_json:
         output.print_json({"format_version": FORMAT_VERSION, "estimates": results} if others else first)

@@ -25,6 +25,7 @@ from inferplan.cli.flags import (
     option,
 )
 from inferplan.cli.progress import progress
+from inferplan.cli.report import ReportFlags
 from inferplan.errors import InferplanError
 from inferplan.records import FORMAT_VERSION
 from inferplan.workloads import SLO, TIERS, Workload
@@ -94,6 +95,8 @@ def command(
     tier: Annotated[str | None, option(TARGET, "NAME", _TIER_HELP)] = None,
     why: Annotated[bool, option(OUTPUT, "", "Give the reason for everything that was ruled out.")] = False,
     csv: Annotated[str | None, option(OUTPUT, "FILE", "Write the options for a spreadsheet.")] = None,
+    *,
+    page: ReportFlags,
     as_json: Json = False,
 ) -> int:
     """Find the cheapest instances that serve a load within a latency target, and the command to start them.
@@ -113,6 +116,7 @@ def command(
     plans = {name: _plan(model, workload, slo, arguments) for name, slo in targets.items()}
     if csv is not None:
         write_csv(csv, plans.values())
+    page.plans(plans)
     first, *others = plans.values()
     if as_json:
         output.print_json({"format_version": FORMAT_VERSION, "tiers": plans} if others else first)

@@ -20,6 +20,7 @@ from inferplan.cli.flags import (
 )
 from inferplan.cli.output import Span, Text
 from inferplan.cli.progress import progress
+from inferplan.cli.report import ReportFlags
 from inferplan.errors import DoesNotFit
 
 _CACHING = (
@@ -40,6 +41,8 @@ def command(
     target: Annotated[TargetFlags, Without("deadline_h")],
     settings: Annotated[DeploymentFlags, Without(*_CACHING)],
     points: Annotated[bool, option(OUTPUT, "", "List every point of the curve.")] = False,
+    *,
+    page: ReportFlags,
     as_json: Json = False,
 ) -> int:
     """Show what speed costs on one deployment: speed per user against throughput and $/M tokens.
@@ -54,12 +57,14 @@ def command(
         with progress("Simulating"):
             result = price(deployment, slo=slo, **load.lengths(), **load.stated("think_s"))
     except DoesNotFit as error:
+        page.misfit(error, deployment, load.workload())
         if as_json:
             raise
         misfit.refuse(
             error, deployment, load.workload(), ["price", model], settings.stated() | load.stated() | target.stated()
         )
         return 1
+    page.price(result)
     if as_json:
         output.print_json(result)
     else:

@@ -21,6 +21,7 @@ from inferplan.cli.flags import (
 )
 from inferplan.cli.output import Span, Text
 from inferplan.cli.progress import progress
+from inferplan.cli.report import ReportFlags
 from inferplan.deployment import ROUTERS
 from inferplan.errors import DoesNotFit, InferplanError
 
@@ -42,6 +43,8 @@ def command(
     router: Annotated[list[str] | None, option(CACHING, "NAME", _ROUTER_HELP)] = None,
     csv: Annotated[str | None, option(OUTPUT, "FILE", "Write a row for each request.")] = None,
     timeline: Annotated[str | None, option(OUTPUT, "FILE", "Write each step, as JSON for ui.perfetto.dev.")] = None,
+    *,
+    page: ReportFlags,
     as_json: Json = False,
 ) -> int:
     """Serve a load step by step, and report latency percentiles, throughput and cost.
@@ -65,12 +68,14 @@ def command(
                 run = simulate(deployment.replace(router=routers[0]) if routers else deployment, workload, slo)
                 _write(run, csv, timeline)
     except DoesNotFit as error:
+        page.misfit(error, deployment, workload)
         if as_json:
             raise
         stated = settings.stated() | load.stated() | target.stated() | {"router": router}
         misfit.refuse(error, deployment, workload, ["simulate", model], stated)
         return 1
 
+    page.simulation(run, comparison if len(routers) > 1 else None)
     notes = [*load.notes(), *_load_notes(load, run), *deployments.assumed(run.deployment)]
     if as_json:
         output.print_json(comparison if len(routers) > 1 else run)

@@ -19,30 +19,30 @@ Arguments = dict[str, Any]
 Kinds = Mapping[str, type]
 
 
-def _kinds(text: str = "", whole: str = "", real: str = "", switch: str = "") -> dict[str, type]:
+def kinds(text: str = "", whole: str = "", real: str = "", switch: str = "") -> dict[str, type]:
     groups = ((text, str), (whole, int), (real, float), (switch, bool))
     return {name: kind for group, kind in groups for name in group.split()}
 
 
 # Counts that may be written 8k stay text, for the library to read.
-MODEL = _kinds("model config")
-MACHINE = _kinds("hardware", real="memory_gb bandwidth_gb_s tflops_16")
-SETTINGS = _kinds(
+MODEL = kinds("model config")
+MACHINE = kinds("hardware", real="memory_gb bandwidth_gb_s tflops_16")
+SETTINGS = kinds(
     text="engine engine_version backend weights kv kv_tokens max_model_len max_batched_tokens batching micro_batch",
     whole="tp pp ep attention_dp replicas max_num_seqs gpu_layers cpu_moe_layers",
     real="weights_gib memory_fraction host_bandwidth_gb_s usd_per_hour",
     switch="flash_attention",
 )
-CACHING = _kinds("reuse router", real="recompute_share ram_cache_gib disk_cache_gib")
+CACHING = kinds("reuse router", real="recompute_share ram_cache_gib disk_cache_gib")
 DEPLOYMENT = MODEL | MACHINE | SETTINGS
-LENGTHS = _kinds("input_tokens output_tokens")
-PACE = _kinds("users requests", whole="seed", real="rate think_s")
-SHAPE = _kinds(
+LENGTHS = kinds("input_tokens output_tokens")
+PACE = kinds("users requests", whole="seed", real="rate think_s")
+SHAPE = kinds(
     "system_tokens prefix_tokens prefix_groups documents document_tokens document_pool turns", real="spread burstiness"
 )
-REPLAY = _kinds("columns time_unit", real="speed start_s duration_s")
-WORKLOAD = _kinds("preset trace") | LENGTHS | PACE | SHAPE | REPLAY
-TARGET = _kinds("tier", real="ttft_ms tok_s e2e_s percentile deadline_h")
+REPLAY = kinds("columns time_unit", real="speed start_s duration_s")
+WORKLOAD = kinds("preset trace") | LENGTHS | PACE | SHAPE | REPLAY
+TARGET = kinds("tier", real="ttft_ms tok_s e2e_s percentile deadline_h")
 
 PASTED_NAME = "config.json"
 _CUSTOM = re.compile(r"(?:(\d{1,3})x)?custom", re.ASCII | re.IGNORECASE)
@@ -64,13 +64,13 @@ class Context:
     trace: Upload | None = None
 
 
-def read(values: Mapping[str, object], kinds: Kinds) -> Arguments:
-    """The fields that are filled in, in their proper types and in the order of `kinds`."""
+def read(values: Mapping[str, object], fields: Kinds) -> Arguments:
+    """The fields that are filled in, in their proper types and in the order of `fields`."""
     for name in values:
-        if name not in kinds:
-            raise names.unknown("field", name, kinds, argument="field")
-    texts = {name: _text(name, values[name]) for name in kinds if values.get(name) is not None}
-    return {name: _typed(name, text, kinds[name]) for name, text in texts.items() if text}
+        if name not in fields:
+            raise names.unknown("field", name, fields, argument="field")
+    texts = {name: _text(name, values[name]) for name in fields if values.get(name) is not None}
+    return {name: _typed(name, text, fields[name]) for name, text in texts.items() if text}
 
 
 def among(arguments: Arguments, *groups: Kinds) -> Arguments:
@@ -112,7 +112,7 @@ def model(arguments: Arguments) -> Model:
     try:
         return catalog_model(name)
     except InferplanError as error:
-        raise _without_advice(error, "for any other, paste its config.json", "model") from None
+        raise _with_advice(error, "; for any other, paste its config.json", "model") from None
 
 
 def hardware(arguments: Arguments) -> Hardware:
@@ -122,13 +122,17 @@ def hardware(arguments: Arguments) -> Hardware:
         for key in list(MACHINE)[1:]:
             needed(figures, key, "custom hardware needs this figure")
         return Hardware("custom", **figures, count=int(custom[1]) if custom[1] else None)
-    try:
-        machine = _this_machine() if name.lower() == "this" else catalog_hardware(name)
-    except InferplanError as error:
-        raise _without_advice(error, "for any other, choose 'custom'", "hardware") from None
+    machine = known_hardware(name, "; for any other, choose 'custom'")
     if "memory_gb" in figures:
         machine = machine.with_memory(figures.pop("memory_gb"))
     return replace(machine, **figures) if figures else machine
+
+
+def known_hardware(name: str, advice: str = "") -> Hardware:
+    try:
+        return _this_machine() if name.lower() == "this" else catalog_hardware(name)
+    except InferplanError as error:
+        raise _with_advice(error, advice, "hardware") from None
 
 
 @cache
@@ -136,9 +140,9 @@ def _this_machine() -> Hardware:
     return load_hardware("this")
 
 
-def _without_advice(error: InferplanError, advice: str, argument: str) -> InferplanError:
+def _with_advice(error: InferplanError, advice: str, argument: str) -> InferplanError:
     """The library's advice names commands and files, which a page does not take."""
-    return InferplanError(re.sub(r"; [`']inferplan list.*", f"; {advice}", str(error)), argument=argument)
+    return InferplanError(re.sub(r"; [`']inferplan list.*", advice, str(error)), argument=argument)
 
 
 def deployment(arguments: Arguments, context: Context) -> Deployment:

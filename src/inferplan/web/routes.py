@@ -10,7 +10,6 @@ from inferplan.web import api, limits
 from inferplan.web.choices import choices
 from inferplan.web.pages import estimate, run_page
 
-
 router = APIRouter(prefix="/api")
 
 

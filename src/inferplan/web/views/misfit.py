@@ -76,7 +76,7 @@ def for_workload(deployment: Deployment, workload: Workload, problem: str) -> Ht
 def _remedies_card(remedies: Sequence[Remedy]) -> Html:
     if not remedies:
         return parts.card("What would fit", about="No single change makes it fit. A plan searches every machine.")
-    return parts.card("What would fit", parts.bullets(map(_remedy, remedies), "remedies"), about="Each was tried.")
+    return parts.card("What would fit", parts.bullets(map(_remedy, remedies), "remedies"))
 
 
 def _remedy(remedy: Remedy) -> Html:

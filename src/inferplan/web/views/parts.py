@@ -10,6 +10,7 @@ from inferplan.charts.figure import Figure, legend
 from inferplan.deployment import Deployment
 from inferplan.hardware import PRICE_CREDIT
 from inferplan.web.markup import Content, Html, join, tag
+from inferplan.workloads import SLO
 
 Show = Callable[[float], str]
 Bounds = tuple[float, float]
@@ -56,7 +57,9 @@ def emphasised(text: str) -> Html:
 
 
 def between(bounds: Bounds, show: Show = units.figure) -> str:
-    return f"{show(bounds[0])} to {show(bounds[1])}"
+    low, high = map(show, bounds)
+    number, _, unit = low.partition(" ")
+    return f"{number if unit and high.endswith(f' {unit}') else low} to {high}"
 
 
 def percent(share: float) -> str:
@@ -92,7 +95,7 @@ def card(title: str, *content: Content, about: Content = None) -> Html:
 
 
 def table(title: str, headers: Sequence[str], rows: Iterable[Sequence[Content]], words: Sequence[int] = ()) -> Html:
-    """The first column names the rows. The columns in `words` hold text, and the rest figures. Empty ones are left out."""
+    """The first column names the rows. Those in `words` hold text, and the rest figures. Empty ones are left out."""
     cells = [list(map(join, row)) for row in rows]
     columns = [index for index in range(1, len(headers)) if any(row[index] for row in cells)]
     kind = {index: ".words" if index in words else "" for index in columns}
@@ -165,6 +168,11 @@ def price_notes(deployments: Iterable[Deployment]) -> list[str]:
 def assumed(*notes: str) -> Html | None:
     items = bullets(map(sentence, dict.fromkeys(notes)))
     return items and tag("section.assumed", tag("h3", "Assumed"), items)
+
+
+def target(slo: SLO) -> str:
+    tier, colon, limits = slo.describe().partition(": ")
+    return f"Target ({tier}): {limits}." if colon else f"Target: {tier}."
 
 
 def setup(deployment: Deployment) -> str:

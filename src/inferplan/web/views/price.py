@@ -67,7 +67,7 @@ def _target(price: Price, name: str) -> SLO:
 
 def _answer(price: Price) -> Html:
     name, point = _chosen(price)
-    subject, target = parts.setup(price.deployment), f"Target: {_target(price, name).describe()}."
+    subject, target = parts.setup(price.deployment), parts.target(_target(price, name))
     if point is None:
         lone = price.curve[0]
         best = (
@@ -118,7 +118,7 @@ def _comparison(prices: Mapping[str, Price]) -> Html:
         best = max(met, key=lambda name: met[name].users)
         answer = [f"{best} carries the most: ", parts.key(units.plural(met[best].users, "user"))]
     subject = f"{models} on {len(prices)} deployments"
-    return parts.headline(None, subject, answer, lead=f"Target: {_target(first, target).describe()}.")
+    return parts.headline(None, subject, answer, lead=parts.target(_target(first, target)))
 
 
 def _curves_card(prices: Mapping[str, Price]) -> Html:

@@ -27,9 +27,9 @@ def view(run: Simulation) -> Html:
         mark, subject = parts.badge("Rejected", "bad"), parts.setup(run.deployment)
         opening = parts.headline(mark, subject, "Every request is rejected", lead=question(run))
         return join(opening, parts.warnings(run.warnings), closing)
-    answer: list[Content] = ["The first token takes ", parts.key(units.duration(run.ttft_ms.mean))]
+    answer: list[Content] = ["On average the first token takes ", parts.key(units.duration(run.ttft_ms.mean))]
     if run.tpot_ms:
-        answer += [", then each user gets ", parts.key(f"{units.figure(1000 / run.tpot_ms.mean)} tok/s")]
+        answer += [", then a user gets ", parts.key(f"{units.figure(1000 / run.tpot_ms.mean)} tok/s")]
     return join(
         parts.headline(_marks(run), parts.setup(run.deployment), answer, lead=question(run)),
         _stats(run),
@@ -42,7 +42,10 @@ def view(run: Simulation) -> Html:
 
 
 def question(run: Simulation) -> str:
-    return f"Load: {run.workload.describe()}." + (f" Target: {run.slo.describe()}." if run.slo else "")
+    load = run.workload.describe()
+    return (f"{load}." if run.workload.is_trace else parts.sentence(load)) + (
+        f" {parts.target(run.slo)}" if run.slo else ""
+    )
 
 
 def _load_notes(run: Simulation) -> list[str]:

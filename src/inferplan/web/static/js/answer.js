@@ -36,6 +36,12 @@ export class Answer {
     this.#tell(message, isError);
   }
 
+  /** Shows a Refusal beside its field or, if it has none, above the answer. */
+  refuse(refusal) {
+    const placed = this.form.showError(refusal);
+    this.setAside(placed ? "The marked field needs another look." : sentence(refusal), !placed);
+  }
+
   get hasAnswer() {
     return Boolean(this.view.querySelector(".headline"));
   }
@@ -47,8 +53,7 @@ export class Answer {
     } catch (error) {
       if (signal.aborted) return;
       if (!(error instanceof Refusal)) throw error;
-      const placed = this.form.showError(error);
-      this.setAside(placed ? "The marked field needs another look." : sentence(error), !placed);
+      this.refuse(error);
     }
   }
 

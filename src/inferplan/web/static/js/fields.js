@@ -18,8 +18,8 @@ export function field(name, label, control, { hint = "", wide = false, kind = ""
 export const input = (name, attributes = {}) =>
   h("input", { class: "control", name, autocomplete: "off", autocapitalize: "off", spellcheck: "false", ...attributes });
 
-export const text = (name, label, placeholder = "", options = {}) =>
-  field(name, label, input(name, { placeholder }), options);
+export const text = (name, label, placeholder = "", { required = false, ...options } = {}) =>
+  field(name, label, input(name, { placeholder, "data-needs": required && "give a number" }), options);
 
 /** Tells the form that code has changed a control. */
 export const changed = (control) => control.dispatchEvent(new Event("input", { bubbles: true }));
@@ -51,8 +51,8 @@ export function segments(name, label, choices) {
 }
 
 /** A slider over `stops`, beside a box that takes any value. */
-export function slider(name, label, stops, options = {}) {
-  const box = input(name, { placeholder: options.placeholder });
+export function slider(name, label, stops, { placeholder, required = false, ...options } = {}) {
+  const box = input(name, { placeholder, "data-needs": required && "give a number" });
   const range = h("input", { type: "range", min: 0, max: stops.length - 1, "aria-label": `${label}, slider` });
   function follow() {
     // Only to place the thumb: the server reads the text itself.

@@ -43,6 +43,12 @@ export class Form {
     this.#arrange();
   }
 
+  /** A Refusal for the first field that must be filled in and is not, if there is one. */
+  lacking() {
+    const control = [...this.element.querySelectorAll("[data-needs]:enabled")].find(({ value }) => !value.trim());
+    return control && { message: control.dataset.needs, argument: control.name };
+  }
+
   /** Shows a Refusal beside its field, or with none clears them all. Returns whether it had a field. */
   showError(refusal) {
     const fields = [...this.element.querySelectorAll("[data-field]")];

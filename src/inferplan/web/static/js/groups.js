@@ -86,7 +86,7 @@ export const settingsFold = (choices, { first = [], replicas = true } = {}) =>
   );
 
 function traceField(limitMib) {
-  const key = h("input", { type: "hidden", name: "trace" });
+  const key = h("input", { type: "hidden", name: "trace", "data-needs": "choose a file" });
   const caption = h("span");
   const chooser = h("input", { type: "file", oninput: (event) => event.stopPropagation(), onchange: upload });
   const hint = `CSV or JSON Lines, or gzipped, up to ${limitMib} MiB. It stays on this machine.`;

@@ -90,8 +90,8 @@ function picker(name, label, find, options) {
 export const modelPicker = (choices, { name = "model", label = "Model", ...options } = {}) =>
   picker(name, label, (query) => search(choices.model, query), options);
 
-/** A count in front, as in 4xl40s, is kept in front of each card found. */
-export function hardwarePicker(choices, { name = "hardware", label = "Hardware", ...options } = {}) {
+/** A count in front, as in 4xl40s, is kept in front of each card found. `several` allows a list with commas. */
+export function hardwarePicker(choices, { name = "hardware", label = "Hardware", several = false, ...options } = {}) {
   const cards = choices.hardware.filter((entry) => entry.keywords);
   const split = (query) => query.trim().match(/^(?:(\d+)\s*x\s*)?(.*)$/is).slice(1);
   function find(query) {
@@ -99,6 +99,10 @@ export function hardwarePicker(choices, { name = "hardware", label = "Hardware",
     if (!count) return search(choices.hardware, query);
     return search(cards, card).map(({ value, detail }) => ({ value: `${count}x${value}`, detail: `each ${detail}` }));
   }
+  function findLast(query) {
+    const [earlier, last] = query.match(/^(.*,\s*)?(.*)$/s).slice(1);
+    return find(last).map((entry) => ({ ...entry, value: (earlier ?? "") + entry.value }));
+  }
   const takesShortName = (query) => cards.some(({ value }) => value.replace(/-(sxm|pcie|nvl|\d+gb|\d+c)\b/g, "") === split(query)[1]);
-  return picker(name, label, find, { placeholder: "h100, 4xl40s, g6e.xlarge, m4-pro", takesShortName, ...options });
+  return picker(name, label, several ? findLast : find, { placeholder: "h100, 4xl40s, g6e.xlarge, m4-pro", takesShortName, ...options });
 }

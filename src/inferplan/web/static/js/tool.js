@@ -14,14 +14,22 @@ const without = (values, isLeftOut) => Object.fromEntries(Object.entries(values)
 export function tool(root, page, { title, about, path, fields, defaults, working, delayMs = 0, action, empty, local = [] }) {
   const submit = h("button", { class: "button primary wide", type: "submit", hidden: !action }, action);
   const form = new Form([fields, submit], onEdit, onSubmit);
+  form.element.querySelector(".fold")?.before(submit);
   const answer = new Answer({ path, form, working, empty });
   const intro = h("header", { class: "intro" }, h("h1", {}, title), h("p", {}, about));
-  root.append(h("div", { class: "tool" }, h("div", {}, intro, form.element), answer.element));
+  const side = h("div", { class: "side" }, intro, form.element);
+  root.append(h("div", { class: "tool" }, side, answer.element));
+  new ResizeObserver(() => side.style.setProperty("--height", `${side.offsetHeight}px`)).observe(side);
 
   let lastEdit = { name: null, at: 0 };
   let shown = null;
   const state = () => without(form.values(), (name, value) => !value && !defaults[name]);
-  const ask = (delay) => answer.ask(without(form.values(), (name, value) => !value || local.includes(name)), delay);
+
+  function ask(delay) {
+    const lacking = form.lacking();
+    if (lacking) answer.refuse(lacking);
+    else answer.ask(without(form.values(), (name, value) => !value || local.includes(name)), delay);
+  }
 
   function remember(replace) {
     shown = JSON.stringify(state());

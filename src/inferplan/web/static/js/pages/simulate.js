@@ -1,4 +1,4 @@
-import { fold, segments, select, text, when } from "../fields.js";
+import { fold, segments, select, slider, text, when } from "../fields.js";
 import { deploymentFields, limitFields, settingsFold, sourceFields, tierField, TIERS, trafficFold } from "../groups.js";
 import { tool } from "../tool.js";
 
@@ -7,14 +7,14 @@ export function mount(root, page) {
   const paces = [
     { value: "rate", label: "A rate" },
     { value: "users", label: "Users" },
-    { value: "own", label: "A job, or as traced" },
+    { value: "own", label: "All at once" },
   ];
   const comparisons = [
     { value: "", label: "Nothing" },
     { value: "caches", label: "Caches" },
     { value: "routers", label: "Routers" },
   ];
-  return tool(root, page, {
+  const simulate = tool(root, page, {
     title: "Simulate",
     about: "What happens under a real load?",
     path: "/api/simulate",
@@ -29,9 +29,14 @@ export function mount(root, page) {
       deploymentFields(choices),
       sourceFields(choices),
       segments("pace", "Arrivals", paces),
-      when("pace", "rate", text("rate", "Requests a second")),
-      when("pace", "users", text("users", "Users"), text("think_s", "Who think for, s", "0")),
-      text("requests", "Requests in all", "Enough"),
+      when("pace", "rate", slider("rate", "Requests a second", [0.5, 1, 2, 3, 5, 8, 12, 20, 30, 50, 100], { required: true })),
+      when(
+        "pace",
+        "users",
+        slider("users", "Users", [1, 2, 5, 10, 20, 50, 100, 200, 500, 1000], { required: true }),
+        slider("think_s", "Who think for, seconds", [0, 1, 2, 5, 10, 20, 30, 60], { placeholder: "0" }),
+      ),
+      text("requests", "Requests in all", "Automatic"),
       text("replicas", "Replicas", "Automatic"),
       tierField(TIERS, "None"),
       segments("compare", "Side by side", comparisons),
@@ -49,4 +54,15 @@ export function mount(root, page) {
       settingsFold(choices, { replicas: false }),
     ],
   });
+
+  // Left to itself, a trace keeps its own times, and anything else is a job.
+  const { form } = simulate;
+  const own = form.element.querySelector("[name=pace][value=own]");
+  const rename = () => (own.nextSibling.data = form.values().source === "trace" ? "As in the trace" : "All at once");
+  function onSource({ target }) {
+    if (target.name === "source") form.set({ pace: target.value === "trace" ? "own" : "rate" });
+  }
+  form.element.addEventListener("input", onSource, true);
+  own.addEventListener("filled", rename);
+  return simulate;
 }
