@@ -60,10 +60,10 @@ def command(
     extras.require("inferplan mock", "web")
     deployment = Deployment(model, settings.machine(), max_model_len=max_model_len, **settings.arguments())
     server = MockServer(deployment, host=host, port=port, **flags.arguments())
-    # A process manager stops a server with SIGTERM, and a shell starts a background job deaf to SIGINT.
-    for number in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(number, signal.default_int_handler)
     with server, suppress(KeyboardInterrupt):
+        # A process manager stops a server with SIGTERM, and a shell starts a background job deaf to SIGINT.
+        for number in (signal.SIGINT, signal.SIGTERM):
+            signal.signal(number, signal.default_int_handler)
         _announce(server, deployment, host, flags)
         while True:
             time.sleep(3600)

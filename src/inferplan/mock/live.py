@@ -68,7 +68,8 @@ class LiveFleet:
         self._loads = [0] * deployment.replicas
         self._router = Router(deployment.router, self._replicas, self._loads, seed)
         self._jobs: dict[Sequence, Job] = {}
-        self._deliveries: list[tuple[int, int, Job, int]] = []  # a heap of (when, tie-break, job, tokens so far)
+        # A heap of (when, tie-break, job, its tokens so far, when the first of the new ones was due).
+        self._deliveries: list[tuple[int, int, Job, int, int]] = []
         self._order = count()
 
     def submit(self, jobs: list[Job]) -> None:
@@ -84,14 +85,14 @@ class LiveFleet:
             self._jobs[job.sequence] = job
             self._loads[number] += 1
             self._replicas[number].enqueue(job.sequence)
-        self._collect(number)
+        self._collect(number, self.now_ps)
 
     def cancel(self, job: Job) -> None:
         if job.sequence in self._jobs:
             replica = self._replicas[job.sequence.replica]
             replica.advance(self.now_ps)
             replica.cancel(job.sequence)
-            self._collect(job.sequence.replica)
+            self._collect(job.sequence.replica, self.now_ps)
 
     def next_ps(self) -> int:
         """When a step next ends or a token is next due; NEVER if there is nothing to wait for."""
@@ -105,11 +106,11 @@ class LiveFleet:
             while (step_ps := replica.next_step_ps()) is not None and step_ps <= to_ps:
                 # Steps whose turn is already over are taken in one leap.
                 replica.advance(replica.next_event_ps if replica.next_event_ps <= to_ps else step_ps)
-                self._collect(number)
+                self._collect(number, step_ps)
             self.now_ps = max(self.now_ps, replica.now_ps)
         delivered = []
         while self._deliveries and self._deliveries[0][0] <= to_ps:
-            due_ps, _, job, tokens = heappop(self._deliveries)
+            _, _, job, tokens, due_ps = heappop(self._deliveries)
             delivered.append((due_ps, tokens - job.delivered))
             job.delivered = tokens
             job.notify()
@@ -123,8 +124,8 @@ class LiveFleet:
     def _busy(self) -> list[int]:
         return [number for number, load in enumerate(self._loads) if load]
 
-    def _collect(self, number: int) -> None:
-        """Send the new tokens of a replica on their way, and let go of what has ended."""
+    def _collect(self, number: int, first_ps: int) -> None:
+        """Send on their way the tokens that a replica has made since `first_ps`, and let go of what has ended."""
         replica, tally = self._replicas[number], self._tallies[number]
         ended = replica.drain()
         for sequence in (*replica.running(), *ended):
@@ -132,7 +133,8 @@ class LiveFleet:
             if emitted > job.emitted:
                 _tally_tokens(tally, job, emitted, replica.now_ps)
                 job.emitted, job.token_ps = emitted, replica.now_ps
-                heappush(self._deliveries, (replica.now_ps + job.delay_ps, next(self._order), job, emitted))
+                last_due_ps, first_due_ps = replica.now_ps + job.delay_ps, first_ps + job.delay_ps
+                heappush(self._deliveries, (last_due_ps, next(self._order), job, emitted, first_due_ps))
         for sequence in ended:
             self._loads[number] -= 1
             _tally_end(tally, self._jobs.pop(sequence))

@@ -71,7 +71,7 @@ class Pacer:
         if not delivered:
             return
         now_s = self._loop.time()
-        self.lag_s = max(0.0, now_s - self._time_s(delivered[0][0]))
+        self.lag_s = max(0.0, now_s - self._time_s(min(delivered)[0]))
         if self.lag_s <= LATE_S:
             return
         self.late_tokens += sum(tokens for due_ps, tokens in delivered if now_s - self._time_s(due_ps) > LATE_S)
