@@ -62,6 +62,12 @@ class Flow:
         step_s, prompt_s = self._seconds(running)
         return step_s + (running - 1) * prompt_s / self._request.output_tokens
 
+    def prefill_s(self, running: int) -> float:
+        """How long a prompt holds up the next. Short prompts share a step, but a long one fills several."""
+        step_s, prompt_s = self._seconds(running)
+        room = max(1, self._limits.max_batched_tokens - running)
+        return prompt_s + step_s * self._request.fresh_tokens / room
+
     def prompt_s(self, running: int) -> float:
         """What one prompt adds to the steps that it joins."""
         return self._seconds(running)[1]

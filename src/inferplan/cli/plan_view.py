@@ -88,6 +88,9 @@ def _nearest(plan: Plan) -> Iterator[str | Span]:
     slo = plan.nearest_slo
     assert slo is not None
     limits = {name: getattr(slo, name) for name in ("ttft_ms", "tok_s", "e2e_s", "deadline_h")}
+    if slo.name:
+        limits = {"tier": slo.name, "deadline_h": slo.deadline_h}
+    limits["percentile"] = None if slo.percentile == 99 else slo.percentile
     yield from (
         "The nearest target that can be met is ",
         output.bold(output.unbroken(" ".join(words_for(limits)))),

@@ -78,7 +78,7 @@ def _show(result: Price, notes: list[str], *, points: bool) -> None:
     if price_chart.draw(result):
         output.blank()
     marked = {"slo": result.at_slo} if result.slo else {}
-    rows = [
+    rows: list[list[Text]] = [
         [
             [output.bold(price_chart.MARKS[name]), " your target" if name == "slo" else f" {name}"],
             *(_cells(point) if point else [output.bad("none"), "", "", "", ""]),

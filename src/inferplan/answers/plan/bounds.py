@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass, replace
 
 from inferplan.answers.flow import Flow
-from inferplan.answers.plan.candidates import LEAST_SEQUENCES, USUAL_BUDGET, Candidate, started_for
+from inferplan.answers.plan.candidates import LEAST_SEQUENCES, Candidate, started_for
 from inferplan.answers.plan.demand import Demand
 from inferplan.physics import Started
 from inferplan.workloads import SLO
@@ -13,8 +13,9 @@ from inferplan.workloads import SLO
 _LUCK = 1.04
 _LUCK_BELOW_P90 = 1.15  # the median request is faster than the mean
 _SMALL_BUDGETS = (1024, 512)
-_WORTH_CHANGING = 1.03
+_WORTH_CHANGING = 1.05
 _MOST_SEQUENCES = 1024
+_MOST_LOCAL_SEQUENCES = 32
 _USUAL_SHARE = 0.92  # of an even flow, which random arrivals tend to reach
 
 
@@ -29,31 +30,37 @@ class Bound:
     budget: int
 
 
-def bound_of(candidate: Candidate, demand: Demand, slowdown: float) -> Bound:
-    """With the token budget that promises the most. A small one lets prompts ride on the decode steps' reads."""
+def bounds_of(candidate: Candidate, demand: Demand) -> list[Bound]:
+    """For the token budgets worth simulating: the best usual one, and a small one where that promises more.
+
+    A small budget lets prompts ride on the decode steps' reads of the weights, but makes them wait longer.
+    """
+    started = candidate.started
+    engine, hardware = started.deployment.stack.engine, started.deployment.hardware
+    usual = bound_at(candidate, demand, started.settings.max_batched_tokens, demand.slowdown)
+    if started.limits.max_batched_tokens != usual.budget or engine.local or not engine.chunked_prefill:
+        return [usual]
+    default = engine.batch_defaults(hardware.memory_gib, hardware.arch).batched_tokens
+    if default > usual.budget:
+        large = bound_at(candidate, demand, default, demand.slowdown)
+        usual = large if large.likely > usual.likely * _WORTH_CHANGING else usual
+    small = usual
+    for budget in _SMALL_BUDGETS if engine.policy == "vllm" else ():
+        smaller = bound_at(candidate, demand, budget, demand.slowdown)
+        if smaller.likely <= small.likely:
+            break
+        small = smaller
+    return [usual, small] if small.likely > usual.likely * _WORTH_CHANGING else [usual]
+
+
+def bound_at(candidate: Candidate, demand: Demand, budget: int, slowdown: float) -> Bound:
     started = candidate.started
     deployment = started.deployment
-    engine, hardware = deployment.stack.engine, deployment.hardware
     lanes = started.limits.max_batched_tokens // started.settings.max_batched_tokens
-    default = engine.batch_defaults(hardware.memory_gib, hardware.arch)
-    budgets = [started.settings.max_batched_tokens]
-    if lanes == 1 and engine.chunked_prefill and not engine.local:
-        budgets += [default.batched_tokens] if default.batched_tokens > USUAL_BUDGET else []
-        budgets += _SMALL_BUDGETS if engine.policy == "vllm" else []
-    best = None
-    for budget in budgets:
-        most_sequences = min(default.sequences * 8 if engine.local else _MOST_SEQUENCES, budget)
-        limits = replace(
-            started.limits, max_num_seqs=most_sequences * deployment.attention_dp, max_batched_tokens=budget * lanes
-        )
-        flow = Flow(started.cost, limits, demand.mean)
-        bound = _bound(flow, demand, slowdown, budget, most_sequences)
-        if best is None or bound.likely > best.likely * _WORTH_CHANGING:
-            best = bound
-        elif budget < USUAL_BUDGET:
-            break
-    assert best is not None
-    return best
+    most_sequences = min(_MOST_LOCAL_SEQUENCES if deployment.stack.engine.local else _MOST_SEQUENCES, budget)
+    most_sequences *= deployment.attention_dp
+    limits = replace(started.limits, max_num_seqs=most_sequences, max_batched_tokens=budget * lanes)
+    return _bound(Flow(started.cost, limits, demand.mean), demand, slowdown, budget, most_sequences)
 
 
 def tuned(candidate: Candidate, bound: Bound, demand: Demand) -> Started:
@@ -82,17 +89,25 @@ def _bound(flow: Flow, demand: Demand, slowdown: float, budget: int, most_sequen
     slo, workload = demand.slo, demand.workload
     luck = _LUCK if slo.percentile >= 90 else _LUCK_BELOW_P90
     scale_ms = 1000 * slowdown
-    firsts = [(scale_ms * flow.alone_ttft_s(fresh), output) for fresh, output in demand.hard] if slo.has_limits else []
+    limited = slo.has_limits or slo.deadline_h
+    firsts = [(scale_ms * flow.alone_ttft_s(fresh), output) for fresh, output in demand.hard] if limited else []
+    deadline_ms = 3.6e6 * (slo.deadline_h or math.inf)
 
     def holds(running: int) -> bool:
-        tpot_ms = scale_ms * flow.tpot_s(running) / luck
-        return all(slo.met_by(ms, tpot_ms * (output > 1), ms + tpot_ms * (output - 1)) for ms, output in firsts)
+        tpot_ms = scale_ms * flow.tpot_s(running) * _LUCK / luck
+        # A job's requests come together, so at the very least half of a batch's prompts stand before the late ones.
+        queue_ms = scale_ms * flow.prompt_s(running) * (running - 1) * slo.percentile / 100 / 2 * workload.is_job
+        for ttft_ms, output in firsts:
+            e2e_ms = ttft_ms + tpot_ms * (output - 1)
+            if e2e_ms > deadline_ms or not slo.met_by(max(ttft_ms, queue_ms), tpot_ms * (output > 1), e2e_ms):
+                return False
+        return not workload.is_job or running <= workload.count
 
     running = flow.largest(holds)
     sequences = min(_sequences(flow, demand), most_sequences)
     if not running:
         return Bound(0.0, 0.0, 0, sequences, budget)
-    if workload.is_job and slo.tok_s:
+    if workload.is_job and slo.tok_s and running < min(flow.most_running, workload.count):
         # A job always has requests waiting, so only the batch limit can keep each one fast.
         sequences = min(sequences, max(1, int(0.8 * running)))
     # A pool that holds few sequences holds more of the short ones.
@@ -101,7 +116,7 @@ def _bound(flow: Flow, demand: Demand, slowdown: float, budget: int, most_sequen
     if slo.ttft_ms and not workload.is_job:
         # Prompts queue behind one another, and the less time there is to spare, the less of it they may fill.
         spare = 1 - max(ms for ms, _ in firsts) / slo.ttft_ms
-        likely = min(likely, max(spare, 0.01) / (slowdown * max(flow.prompt_s(running), 1e-9)))
+        likely = min(likely, max(spare, 0.01) / (slowdown * flow.prefill_s(running)))
     if workload.users:
         waits_s = _longest_wait_s(slo)
         most = luck * (running + 1 + most * (workload.think_s * luck + waits_s))

@@ -98,8 +98,8 @@ def candidates_of(
     """Every candidate, and why each machine that holds none does not."""
     by_card: dict[Hardware, list[Hardware]] = {}
     for machine in machines:
-        card = replace(machine, count=None, instance=None, usd_per_hour=None, price_note="", host_ram_gib=None)
-        by_card.setdefault(card, []).append(machine)
+        bare = replace(machine, count=None, instance=None, usd_per_hour=None, price_note="", host_ram_gib=None)
+        by_card.setdefault(bare, []).append(machine)
     candidates: list[Candidate] = []
     refusals: dict[Hardware, Refusal] = {}
     for offered in by_card.values():

@@ -11,10 +11,16 @@ from inferplan.workloads import SLO, Request, Workload
 MOST_SIMULATED_REPLICAS = 16
 
 _LEAST_REQUESTS = 1000  # so that the slowest percent is ten requests
-_USUAL_REQUESTS = 2400
+_SHOWN_REQUESTS = 2400
 _MOST_REQUESTS = 20_000
-_LEAST_BURST_S = 60
 _TAIL_REQUESTS = 10
+_LEAST_BURST_S = 60
+_SAFE_MARGIN = 0.1  # more than two runs of one load usually differ by
+# Past this many replicas, only as many are simulated as hold this many requests at once. Fewer replicas share out
+# bursts less well, so this errs towards a larger fleet.
+_VERY_LARGE_FLEET = 64
+_MOST_IN_FLIGHT = 400
+_LEAST_SIMULATED_REPLICAS = 4
 
 
 @dataclass(frozen=True)
@@ -28,37 +34,52 @@ class Demand:
     mean: MeanRequest
     hard: tuple[tuple[int, int], ...]  # (fresh, output) tokens; too many requests are at least as long to let miss
     busiest: Workload  # the stretch that a fleet is sized for
+    rejected_share: float  # of the requests, for passing the context
+    confirms: bool  # a fleet must also pass the longer run that its option will show
 
     @property
     def load(self) -> float:
         """Requests a second, users, or the requests of a job."""
         return self.busiest.rate or self.busiest.users or self.workload.count
 
-    def part(self, workload: Workload, replicas: int, in_flight: float) -> tuple[int, Workload]:
-        """The replicas to simulate, and their share of a service's load for long enough to show a growing queue."""
+    @property
+    def least_load(self) -> float:
+        return self.load * (1 - self.rejected_share)
+
+    def trial(self, replicas: int, in_flight: float) -> tuple[int, Workload]:
+        """The replicas to simulate in sizing a service, and their share of its load."""
+        return self._part(self.busiest, replicas, in_flight, _LEAST_REQUESTS)
+
+    def shown(self, replicas: int, in_flight: float) -> tuple[int, Workload]:
+        """The same for an option's simulation, which is of the user's own workload wherever that is quick."""
+        workload = self.workload
+        if _is_replay(workload) and replicas <= MOST_SIMULATED_REPLICAS:
+            return replicas, workload if workload.count <= _MOST_REQUESTS else workload.busiest(_MOST_REQUESTS)
+        least = min(workload.count, _SHOWN_REQUESTS) if replicas <= MOST_SIMULATED_REPLICAS else 0
+        return self._part(self.busiest, replicas, in_flight, max(least, _LEAST_REQUESTS))
+
+    def _part(self, workload: Workload, replicas: int, in_flight: float, least: int) -> tuple[int, Workload]:
         simulated = min(replicas, MOST_SIMULATED_REPLICAS)
+        if replicas > _VERY_LARGE_FLEET:
+            simulated = min(simulated, max(_LEAST_SIMULATED_REPLICAS, int(_MOST_IN_FLIGHT / in_flight)))
         share = simulated / replicas
-        count = _length(self.slo, workload, in_flight * simulated)
+        if workload.is_trace:
+            least = max(_SHOWN_REQUESTS, round(workload.count * share) if workload.rate else 0)
+        count = _length(self.slo, workload, in_flight * simulated, least)
+        if share == 1:
+            return simulated, workload if count == workload.count else workload.with_load(requests=count)
         if workload.users:
             return simulated, workload.with_load(users=math.ceil(workload.users * share), requests=count)
-        assert workload.rate is not None
-        if share == 1 and count == workload.count:
-            return simulated, workload
-        return simulated, workload.with_load(rate=workload.rate * share, requests=count)
-
-    def whole(self, replicas: int) -> Workload:
-        """What an option's simulation shows: as much of a trace as is quick to replay, where the fleet is whole."""
-        workload = self.workload
-        if workload.is_trace and workload.rate and replicas <= MOST_SIMULATED_REPLICAS:
-            return workload if workload.count <= _MOST_REQUESTS else workload.busiest(_MOST_REQUESTS)
-        return self.busiest
+        return simulated, workload.with_load(rate=self.load * share, requests=count)
 
 
-def demand_of(workload: Workload, slo: SLO, *, margin: float, spare: int, reuse: str) -> Demand:
+def demand_of(workload: Workload, slo: SLO, *, margin: float, spare: int, reuse: str, context: float) -> Demand:
     busiest = workload
     if workload.is_trace and workload.rate:
-        busiest = workload.busiest(max(_USUAL_REQUESTS, round(workload.rate * _LEAST_BURST_S)))
-    sample = requests_of(sample_of(busiest))
+        busiest = workload.busiest(max(_SHOWN_REQUESTS, round(workload.rate * _LEAST_BURST_S)))
+    drawn = requests_of(_sample_of(busiest))
+    served = [request for request in drawn if request.input_tokens + request.output_tokens <= context]
+    sample = served or drawn
     fresh = _fresh_tokens(sample, reuse)
     outputs = [request.output_tokens for request in sample]
     mean = MeanRequest(
@@ -70,13 +91,23 @@ def demand_of(workload: Workload, slo: SLO, *, margin: float, spare: int, reuse:
     rank = max(0, math.ceil(len(sample) * slo.percentile / 100) - 1)
     long_answer = sorted(outputs)[rank]
     hard = (sorted(fresh)[rank], min(outputs)), (min(fresh), long_answer)
-    return Demand(workload, slo, 1 + margin, spare, mean, tuple(dict.fromkeys(hard)), busiest)
+    return Demand(
+        workload=workload,
+        slo=slo,
+        slowdown=1 + margin,
+        spare=spare,
+        mean=mean,
+        hard=tuple(dict.fromkeys(hard)),
+        busiest=busiest,
+        rejected_share=1 - len(served) / len(drawn),
+        confirms=margin < _SAFE_MARGIN,
+    )
 
 
-def sample_of(workload: Workload) -> Workload:
-    if workload.is_job or (workload.is_trace and workload.rate):
-        return workload.with_load(requests=min(workload.count, _USUAL_REQUESTS))
-    return workload.with_load(requests=max(_LEAST_REQUESTS, min(workload.count, _USUAL_REQUESTS)))
+def _sample_of(workload: Workload) -> Workload:
+    if workload.is_job or _is_replay(workload):
+        return workload.with_load(requests=min(workload.count, _SHOWN_REQUESTS))
+    return workload.with_load(requests=_LEAST_REQUESTS)
 
 
 @lru_cache(maxsize=8)
@@ -92,13 +123,22 @@ def at_peak(workload: Workload, peak: float) -> Workload:
     return replace(workload, rate=(workload.rate or 0) * peak)
 
 
-def _length(slo: SLO, workload: Workload, in_flight: float) -> int:
-    """Enough requests to fill the tail that the target names, and to replace all those in flight twice over."""
-    if workload.is_trace and workload.rate and workload.count >= 2 * in_flight:
-        return min(workload.count, _MOST_REQUESTS)
-    tail = _TAIL_REQUESTS / max(1e-9, 1 - slo.percentile / 100) if slo.percentile < 100 else 0
-    count = max(_LEAST_REQUESTS, min(workload.count, _USUAL_REQUESTS))
-    while count < min(max(tail - 1, 2 * in_flight), _MOST_REQUESTS):
+def _is_replay(workload: Workload) -> bool:
+    return workload.is_trace and workload.rate is not None
+
+
+def _length(slo: SLO, workload: Workload, in_flight: float, least: int) -> int:
+    """Enough requests to fill the tail that the target names, and to replace all those in flight twice over.
+
+    Requests that come in clumps count for less. A stated number is kept if it is more.
+    """
+    if _is_replay(workload) and 2 * in_flight <= workload.count <= _SHOWN_REQUESTS:
+        return workload.count
+    tail = _TAIL_REQUESTS / (1 - slo.percentile / 100) - 1 if slo.percentile < 100 else 0
+    clumped = _LEAST_REQUESTS / math.sqrt(min(1.0, workload.burstiness)) * 0.9 if workload.rate else 0
+    stated = 0 if workload.is_trace else workload.requests or 0
+    count = min(max(least, stated), _MOST_REQUESTS)
+    while count < min(max(tail, clumped, 2 * in_flight), _MOST_REQUESTS):
         count = min(math.ceil(count * 1.5), _MOST_REQUESTS)
     return count
 

@@ -10,9 +10,8 @@ from inferplan.answers.flow import Flow
 from inferplan.answers.plan.bounds import Bound, tuned
 from inferplan.answers.plan.candidates import Candidate
 from inferplan.answers.plan.demand import MOST_SIMULATED_REPLICAS, Demand, requests_of
-from inferplan.answers.plan.sizing import Sized
+from inferplan.answers.plan.sizing import MOST_REPLICAS, Sized
 from inferplan.answers.simulate import Simulation, run_simulation
-from inferplan.deployment.layout import MAX_REPLICAS
 from inferplan.physics import Started
 from inferplan.units import PS_PER_S
 
@@ -72,16 +71,16 @@ def least_total_usd(candidate: Candidate, rate: float, demand: Demand) -> float:
     """With every replica that is paid for working at `rate`, without the margin."""
     units_sold = (candidate.fleet(machine, 1) for machine in candidate.machines)
     usd_per_hour = min(unit.usd_per_hour / unit.replicas for unit in units_sold)
-    return usd_per_hour * demand.workload.count / (rate * demand.slowdown) / 3600
+    return usd_per_hour * demand.least_load / (rate * demand.slowdown) / 3600
 
 
 def size_job(candidate: Candidate, bound: Bound, demand: Demand, ceiling: float) -> Sized:
     """More replicas only shorten a job, so each kind of machine is taken in the fewest that finish in time."""
     job = Job(tuned(candidate, bound, demand), demand)
     total, slo = demand.workload.count, demand.slo
-    seconds = min(3600 * (slo.deadline_h or math.inf), slo.e2e_s or math.inf)
-    most = min(total, MAX_REPLICAS // 2)
-    replicas = min(most, max(1, math.ceil(total * slo.percentile / 100 / bound.most / seconds)))
+    seconds = min(3600 * (slo.deadline_h or math.inf), math.inf if slo.name else slo.e2e_s or math.inf)
+    most = min(total, MOST_REPLICAS)
+    replicas = min(most, max(1, math.ceil(demand.least_load * slo.percentile / 100 / bound.most / seconds)))
     failing, stride = replicas - 1, 0.1
     while not job.meets(replicas):
         if replicas == most:
@@ -93,5 +92,5 @@ def size_job(candidate: Candidate, bound: Bound, demand: Demand, ceiling: float)
     fleets = [candidate.fleet(machine, replicas + demand.spare) for machine in candidate.machines]
     totals = [fleet.usd_per_hour * job.hours(fleet.replicas) for fleet in fleets]
     usd = min(totals)
-    binds = ("deadline" if slo.deadline_h else "answer time") if replicas > 1 else None
+    binds = ("latency" if slo.has_limits else "deadline") if replicas > 1 else "smallest fleet"
     return Sized(fleets[totals.index(usd)] if usd <= ceiling else None, usd, binds)

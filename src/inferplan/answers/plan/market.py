@@ -141,7 +141,7 @@ def _priced(
         return replace(machine, usd_per_hour=own_prices[machine.label], price_note="your own price")
     offer, usd, note = machine.instance, machine.usd_per_hour, machine.price_note or "your own price"
     if spot:
-        usd = offer and offer.spot_usd_per_hour
+        usd = offer.spot_usd_per_hour if offer else None
         note = f"{offer.provider} spot price, as of {offer.as_of or 'an unknown date'}" if offer else ""
     if usd and discount:
         usd, note = usd * (1 - discount), f"{note}, less {100 * discount:g}%"

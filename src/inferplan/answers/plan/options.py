@@ -7,7 +7,7 @@ from inferplan import units
 from inferplan.answers.evidence import Evidence
 from inferplan.answers.flow import Flow
 from inferplan.answers.launch import launch_command, launch_notes
-from inferplan.answers.plan.bounds import Bound, bound_of, tuned
+from inferplan.answers.plan.bounds import Bound, bound_at, tuned
 from inferplan.answers.plan.candidates import Candidate, Fleet, precision_changes, started_for
 from inferplan.answers.plan.demand import Demand
 from inferplan.answers.plan.jobs import Job
@@ -19,6 +19,7 @@ from inferplan.physics import Started
 
 _DAY_S = 86_400
 _MANY_CARDS = 24
+_SHORT_JOB_H = 0.5
 
 
 @dataclass(frozen=True)
@@ -54,7 +55,7 @@ def option_of(candidate: Candidate, bound: Bound, sized: Sized, demand: Demand, 
     slow_usd_per_hour = _slow_usd_per_hour(candidate, bound, fleet, demand, slowdown, hours)
     return Option(
         deployment=deployment,
-        instance=fleet.machine.label,
+        instance=deployment.hardware.label,
         instances=fleet.instances,
         usd_per_hour=deployment.hourly_usd or 0.0,
         usd_per_month=None if hours else fleet.usd_per_hour * units.HOURS_PER_MONTH,
@@ -72,8 +73,16 @@ def option_of(candidate: Candidate, bound: Bound, sized: Sized, demand: Demand, 
         evidence=simulation.evidence,
         simulation=simulation,
         launch_command=launch_command(started),
-        notes=(*_notes(deployment, simulation, demand), *launch_notes(started), *deployment.notes, *started.notes),
-        warnings=tuple(dict.fromkeys((*_warnings(deployment, simulation), *simulation.warnings))),
+        notes=(
+            *_notes(deployment, simulation, demand),
+            *launch_notes(started),
+            *deployment.notes,
+            *candidate.started.notes,
+        ),
+        warnings=(
+            *_warnings(deployment, simulation, hours),
+            *(text for text in simulation.warnings if "kv_tokens" not in text),
+        ),
     )
 
 
@@ -103,7 +112,7 @@ def _slow_usd_per_hour(
     """The fleet grows as an even flow slows down. The margin is there for this, so it counts towards it."""
     if slowdown <= demand.slowdown:
         return fleet.usd_per_hour
-    slow = bound_of(candidate, demand, slowdown)
+    slow = bound_at(candidate, demand, bound.budget, slowdown)
     if not slow.most:
         return None
     working = fleet.replicas - demand.spare
@@ -138,10 +147,7 @@ def _notes(deployment: Deployment, simulation: Simulation, demand: Demand) -> li
     notes = []
     simulated = simulation.deployment.replicas
     if demand.workload.is_job and simulation.workload.count < demand.workload.count:
-        notes.append(
-            f"{units.plural(simulation.workload.count, 'request')} were simulated on "
-            f"{units.plural(simulated, 'replica')}, and the rest of the job is taken to go at the same pace."
-        )
+        notes.append("The start of the job was simulated, and the rest is taken to go at the same pace.")
     elif simulated < deployment.replicas:
         notes.append(f"The {deployment.replicas:,} replicas were simulated as {simulated}, at the same load each.")
     if deployment.replicas > 1:
@@ -153,7 +159,7 @@ def _notes(deployment: Deployment, simulation: Simulation, demand: Demand) -> li
     return notes
 
 
-def _warnings(deployment: Deployment, simulation: Simulation) -> list[str]:
+def _warnings(deployment: Deployment, simulation: Simulation, hours: float | None) -> list[str]:
     hardware = deployment.hardware
     warnings = []
     if (
@@ -165,6 +171,12 @@ def _warnings(deployment: Deployment, simulation: Simulation) -> list[str]:
             f"This is {deployment.gpus:,} consumer or workstation cards: many to run, and maybe more than one "
             "provider has free."
         )
+    if hours and hours < _SHORT_JOB_H:
+        warnings.append(
+            "The job is so short that starting the machines, which is not counted, will add much to its cost."
+        )
+    if simulation.preemptions and not simulation.workload.is_job:
+        warnings.append("The KV pool fills now and then, so the slowest requests depend on its exact size.")
     if not simulation.slo_met:
-        warnings.append("It meets the target over the stretch that it was sized for, but not over the run shown.")
+        warnings.append("It is on the edge: it met the target in the runs that sized it, but not in the one shown.")
     return warnings

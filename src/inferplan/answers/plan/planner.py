@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 from inferplan import units
 from inferplan.answers.plan.candidates import Candidate, Choices, Refusal, candidates_of
-from inferplan.answers.plan.demand import Demand, at_peak, demand_of, requests_of, sample_of
+from inferplan.answers.plan.demand import Demand, at_peak, demand_of
 from inferplan.answers.plan.market import Market
 from inferplan.answers.plan.options import Terms, option_of
 from inferplan.answers.plan.results import Option, Plan
@@ -14,6 +14,11 @@ from inferplan.answers.plan.shortfalls import looser_targets, misses, ruled_out
 from inferplan.hardware import PRICE_CREDIT, Hardware
 from inferplan.models import Model
 from inferplan.workloads import SLO, Workload
+
+_LEAST_USE = 0.05
+_FEW_INSTANCES = 4
+
+_WayOut = tuple[str, SLO | None, Option | None]  # why there is no plan, the nearest target that has one, and its option
 
 
 @dataclass(frozen=True)
@@ -33,16 +38,18 @@ class Planner:
     def plan(self) -> Plan:
         self.runner.tell(20, "Finding the layouts that fit")
         demand = self._demand(self.slo)
-        rejection = self._rejection(demand)
-        machines = () if rejection else self.market.machines
-        candidates, refusals = candidates_of(self.model, machines, demand.workload, self.choices)
+        candidates, refusals = candidates_of(self.model, self.market.machines, demand.workload, self.choices)
         budget = (self.budget_usd or math.inf) / (1 if self.workload.is_job else units.HOURS_PER_MONTH)
-        entries = entries_of(candidates, demand, self.runner, groups=self.top > 1)
-        listed = Search(entries, demand, self.top, budget).run(self.runner)
-        options = self._options(listed, demand)
+        rejects = round(100 * (1 - demand.rejected_share), 9) < self.slo.percentile
+        entries, listed, options = self._search([] if rejects else candidates, demand, self.top, budget)
         problem, nearest_slo, nearest = None, None, None
-        if not options:
-            problem, nearest_slo, nearest = self._way_out(candidates, entries, refusals, demand, rejection)
+        if rejects:
+            problem, nearest_slo, nearest = self._past_context(candidates, demand)
+        elif not candidates:
+            problem = self._nothing_starts(refusals)
+        elif not options:
+            problem, nearest_slo, nearest = self._way_out(candidates, entries, demand)
+        set_aside = [] if rejects else ruled_out(self.market.machines, refusals, entries, listed, demand, budget)
         self.runner.tell(0, "Done")
         return Plan(
             model=self.model,
@@ -51,7 +58,7 @@ class Planner:
             margin=self.margin,
             peak=self.terms.peak,
             options=options,
-            ruled_out=(*ruled_out(machines, refusals, entries, listed, demand, budget), *self.market.unpriced),
+            ruled_out=(*set_aside, *self.market.unpriced),
             problem=problem,
             nearest_slo=nearest_slo,
             nearest=nearest,
@@ -61,39 +68,50 @@ class Planner:
             warnings=(*self.model.warnings, *_thin_evidence(options)),
         )
 
+    @property
+    def _context(self) -> float:
+        """llama.cpp and MLX answer past the trained context."""
+        settings = self.choices.settings
+        local = settings["engine"] in ("llama.cpp", "mlx")
+        return float(settings["max_model_len"] or (math.inf if local else self.model.max_context))
+
     def _demand(self, slo: SLO) -> Demand:
         workload, reuse = at_peak(self.workload, self.terms.peak), self.choices.settings["reuse"]
-        return demand_of(workload, slo, margin=self.margin, spare=self.spare, reuse=reuse)
+        return demand_of(workload, slo, margin=self.margin, spare=self.spare, reuse=reuse, context=self._context)
 
-    def _options(self, listed: list[Entry], demand: Demand) -> tuple[Option, ...]:
+    def _search(
+        self, candidates: list[Candidate], demand: Demand, top: int, budget: float
+    ) -> tuple[list[Entry], list[Entry], tuple[Option, ...]]:
+        """Every entry, those to list, and their options."""
+        entries = entries_of(candidates, demand, self.runner, groups=top > 1)
+        listed = Search(entries, demand, top, budget).run(self.runner)
         calls = [(entry.candidate, entry.bound, entry.sized, demand, self.terms) for entry in listed]
-        return tuple(self.runner.run(option_of, calls, len(calls), "Simulating the options without the margin"))
+        options = tuple(self.runner.run(option_of, calls, len(calls), "Simulating the options without the margin"))
+        if demand.confirms or demand.workload.is_job or all(option.simulation.slo_met for option in options):
+            return entries, listed, options
+        # The longer run held a worse stretch than the one that the fleets were sized for.
+        return self._search(candidates, replace(demand, confirms=True), top, budget)
 
-    def _rejection(self, demand: Demand) -> str | None:
-        """Requests past the context are misses on any hardware."""
-        settings = self.choices.settings
-        if not settings["max_model_len"] and settings["engine"] in ("llama.cpp", "mlx"):
-            return None
-        context = settings["max_model_len"] or self.model.max_context
-        sample = requests_of(sample_of(demand.busiest))
-        share = sum(each.input_tokens + each.output_tokens > context for each in sample) / len(sample)
-        if round(100 * (1 - share), 9) >= self.slo.percentile:
-            return None
-        limit = "max_model_len" if settings["max_model_len"] else f"the context of {self.model.name}"
-        return f"{100 * share:.3g}% of the requests would be rejected, being longer than {limit}: {context:,} tokens."
+    def _cheapest(self, candidates: list[Candidate], slo: SLO) -> Option | None:
+        _, _, options = self._search(candidates, self._demand(slo), top=1, budget=math.inf)
+        return next(iter(options), None)
 
-    def _way_out(
-        self,
-        candidates: list[Candidate],
-        entries: list[Entry],
-        refusals: dict[Hardware, Refusal],
-        demand: Demand,
-        rejection: str | None,
-    ) -> tuple[str, SLO | None, Option | None]:
-        """Why there is no plan, and the nearest target that has one."""
-        if rejection or not candidates:
-            return rejection or self._nothing_starts(refusals), None, None
-        if self.budget_usd and (option := self._cheapest(candidates, demand)):
+    def _past_context(self, candidates: list[Candidate], demand: Demand) -> _WayOut:
+        """Requests that are rejected are misses on any hardware."""
+        limit = "max_model_len" if self.choices.settings["max_model_len"] else f"the context of {self.model.name}"
+        problem = (
+            f"{100 * demand.rejected_share:.3g}% of the requests would be rejected, being longer than {limit}: "
+            f"{self._context:,.0f} tokens."
+        )
+        percentile = math.floor(self.slo.percentile - 100 * demand.rejected_share)
+        if percentile >= 50:
+            slo = replace(self.slo, percentile=percentile)
+            if option := self._cheapest(candidates, slo):
+                return problem, slo, option
+        return problem, None, None
+
+    def _way_out(self, candidates: list[Candidate], entries: list[Entry], demand: Demand) -> _WayOut:
+        if self.budget_usd and (option := self._cheapest(candidates, self.slo)):
             period = "in all" if self.workload.is_job else "a month"
             problem = (
                 f"The budget of {units.usd(self.budget_usd)} cannot be met: the cheapest option that meets the target "
@@ -101,14 +119,14 @@ class Planner:
             )
             return problem, self.slo, option
         problem = f"The target cannot be met: {misses(entries, demand)}."
+        found: list[_WayOut] = []
         for slo in looser_targets(entries, demand):
-            if option := self._cheapest(candidates, replace(demand, slo=slo)):
-                return problem, slo, option
-        return problem, None, None
-
-    def _cheapest(self, candidates: list[Candidate], demand: Demand) -> Option | None:
-        entries = entries_of(candidates, demand, self.runner, groups=False)
-        return next(iter(self._options(Search(entries, demand, top=1).run(self.runner), demand)), None)
+            if option := self._cheapest(candidates, slo):
+                # Right at the edge, a target is met only by a great many machines that stand idle.
+                if option.utilisation >= _LEAST_USE or option.instances <= _FEW_INSTANCES:
+                    return problem, slo, option
+                found.append((problem, slo, option))
+        return found[-1] if found else (problem, None, None)
 
     def _nothing_starts(self, refusals: dict[Hardware, Refusal]) -> str:
         if not refusals:
@@ -146,6 +164,12 @@ class Planner:
                 f"Fleets are sized for the trace's busiest {units.plural(busiest.count, 'request')}, "
                 f"which arrive at {units.figure(busiest.rate)} a second."
             )
+        unpriced = [label for each in self.market.unpriced if "spot" in each.reason for label in each.instances]
+        if unpriced and options:
+            priced = {machine.label.partition("/")[0] for machine in self.market.machines}
+            shops = sorted({label.partition("/")[0] for label in unpriced} - priced)
+            none_at = f", among them all at {', '.join(shops)}" if shops else ""
+            notes.append(f"No spot price is known for {units.plural(len(unpriced), 'instance')}{none_at}.")
         if self.spare:
             notes.append(f"The target holds with {units.plural(self.spare, 'replica')} out of service.")
         if workload.users and not workload.think_s:
@@ -169,6 +193,8 @@ def _thin_evidence(options: tuple[Option, ...]) -> list[str]:
     slow = first.slow_cost_usd
     period = "in all" if first.hours else "a month"
     at_worst = f"costs {units.usd(slow)} {period}" if slow else "cannot meet the target"
+    if slow and slow <= first.cost_usd * (1 + 1e-9):
+        at_worst = "still meets the target"
     kind = "unmeasured" if first.evidence.level == "unmeasured" else "thinly measured"
     text = f"The cheapest option is {kind}: at the slow end of its range it {at_worst}."
     for rank, option in enumerate(options, 1):

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 from inferplan.answers.evidence import evidence_for
-from inferplan.answers.plan.bounds import Bound, bound_of
+from inferplan.answers.plan.bounds import Bound, bounds_of
 from inferplan.answers.plan.candidates import Candidate, precision_changes
 from inferplan.answers.plan.demand import Demand
 from inferplan.answers.plan.jobs import least_total_usd, size_job
@@ -136,18 +136,18 @@ def entries_of(candidates: Iterable[Candidate], demand: Demand, runner: Runner, 
         if order % 50 == 0:
             runner.tell(20, "Bounding what each layout can do")
         deployment = candidate.started.deployment
-        bound = bound_of(candidate, demand, demand.slowdown)
         changes = len(precision_changes(deployment))
         member = {"unchanged": not changes, "measured": groups and evidence_for(deployment).level in WELL_MEASURED}
-        entries.append(
+        entries += [
             Entry(
                 candidate,
                 bound,
                 *_costs(candidate, bound, demand),
-                preference=(changes, deployment.pp, deployment.gpus_per_replica, order),
+                preference=(changes, deployment.pp, deployment.gpus_per_replica, -bound.budget, order),
                 groups=tuple(group for group, belongs in member.items() if belongs and groups),
             )
-        )
+            for bound in bounds_of(candidate, demand)
+        ]
     return entries
 
 

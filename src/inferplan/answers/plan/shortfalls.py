@@ -11,13 +11,14 @@ from inferplan.answers.plan.candidates import Refusal, card_of
 from inferplan.answers.plan.demand import Demand
 from inferplan.answers.plan.results import RuledOut
 from inferplan.answers.plan.search import Entry
+from inferplan.answers.plan.sizing import MOST_REPLICAS
 from inferplan.hardware import Hardware
 from inferplan.workloads import SLO
 
 _Times = tuple[float, float, float]  # TTFT, TPOT and the whole answer, in ms
 _CAUSES = ("budget", "cost", "target", "memory", "engine", "price")
 # A lone request's times are a floor: under load it shares steps with others.
-_HEADROOMS = (1.15, 1.5, 2.5, 5.0)
+_HEADROOMS = (1.15, 1.5, 2.0, 3.0, 5.0)
 
 
 def ruled_out(
@@ -39,8 +40,11 @@ def ruled_out(
         if refusal := refusals.get(machine) or lost.get(card_of(machine)):
             labels.setdefault((card_of(machine), refusal), []).append(machine.label)
     found = [RuledOut(card, tuple(each), *refusal) for (card, refusal), each in labels.items()]
-    least = {card: min(entry.least for entry in each) for card, each in by_card.items()}
-    return sorted(found, key=lambda each: (_CAUSES.index(each.cause), least.get(each.hardware, math.inf)))
+    nearness = {
+        card: min(entry.least for entry in by_card[card]) if cause != "target" else _closest(by_card[card], demand)[2]
+        for card, (cause, _) in lost.items()
+    }
+    return sorted(found, key=lambda each: (_CAUSES.index(each.cause), nearness.get(each.hardware, math.inf)))
 
 
 def _why_not(entries: list[Entry], demand: Demand, budget: float) -> Refusal:
@@ -56,28 +60,30 @@ def _why_not(entries: list[Entry], demand: Demand, budget: float) -> Refusal:
 def misses(entries: list[Entry], demand: Demand) -> str:
     """The limits that even the fastest of these misses, with its figures."""
     slo = demand.slo
-    entry, (ttft_ms, tpot_ms, e2e_ms) = _closest(entries, demand)
+    entry, (ttft_ms, tpot_ms, e2e_ms), _ = _closest(entries, demand)
     missed = []
     if slo.ttft_ms and ttft_ms > slo.ttft_ms:
-        missed.append(f"the first token takes {units.duration(ttft_ms)}, not {units.duration(slo.ttft_ms)}")
+        missed.append(f"the first token takes {units.duration(ttft_ms)} (limit {units.duration(slo.ttft_ms)})")
     if slo.tok_s and 1000 / tpot_ms < slo.tok_s:
-        missed.append(f"the speed is {units.figure(1000 / tpot_ms)} tok/s, not {slo.tok_s:g}")
+        missed.append(f"the speed is {units.figure(1000 / tpot_ms)} tok/s (wanted {slo.tok_s:g})")
     limit_ms = min(1000 * (slo.e2e_s or math.inf), 3.6e6 * (slo.deadline_h or math.inf))
     if e2e_ms > limit_ms:
-        missed.append(f"an answer takes {units.duration(e2e_ms)}, not {units.duration(limit_ms)}")
+        missed.append(f"an answer takes {units.duration(e2e_ms)} (limit {units.duration(limit_ms)})")
     deployment = entry.candidate.started.deployment
     where = f"{deployment.gpus_per_replica} x {entry.candidate.card}"
-    margin = " with the margin" if demand.slowdown > 1 else ""
+    margin = ", with the margin" if demand.slowdown > 1 else ""
     if missed:
         return f"even for a request alone on {where}, {' and '.join(missed)}{margin}"
+    if entry.bound.most and demand.least_load / entry.bound.most > MOST_REPLICAS and not demand.workload.is_job:
+        return f"this load needs more than the {MOST_REPLICAS:,} replicas that a plan can have"
     binds = entry.sized and entry.sized.binds
-    return f"on {where} the limit on {binds or 'latency'} is missed{margin}, however many replicas share the load"
+    return f"even on {where}, and however many replicas share the load, it fails on {binds or 'latency'}{margin}"
 
 
 def looser_targets(entries: list[Entry], demand: Demand) -> Iterator[SLO]:
     """Targets that the fastest candidate might meet, the nearest first. Only limits that stand in the way move."""
     slo = demand.slo
-    _, (ttft_ms, tpot_ms, e2e_ms) = _closest(entries, demand)
+    _, (ttft_ms, tpot_ms, e2e_ms), _ = _closest(entries, demand)
     for headroom in _HEADROOMS:
         looser = replace(
             slo,
@@ -91,8 +97,8 @@ def looser_targets(entries: list[Entry], demand: Demand) -> Iterator[SLO]:
             yield looser
 
 
-def _closest(entries: list[Entry], demand: Demand) -> tuple[Entry, _Times]:
-    """The candidate that misses its worst limit by the least, for a request alone."""
+def _closest(entries: list[Entry], demand: Demand) -> tuple[Entry, _Times, float]:
+    """The candidate that misses its worst limit by the least factor, for a request alone."""
     slo = demand.slo
     whole_ms = min(1000 * (slo.e2e_s or math.inf), 3.6e6 * (slo.deadline_h or math.inf))
     limits = (slo.ttft_ms or math.inf, 1000 / slo.tok_s if slo.tok_s else math.inf, whole_ms)
@@ -105,7 +111,8 @@ def _closest(entries: list[Entry], demand: Demand) -> tuple[Entry, _Times]:
         return ttft_ms + front_ms, tpot_ms, e2e_ms + front_ms
 
     timed = [(entry, times(entry)) for entry in entries]
-    return min(timed, key=lambda pair: max(ms / limit for ms, limit in zip(pair[1], limits, strict=True)))
+    scored = [(entry, each, max(ms / limit for ms, limit in zip(each, limits, strict=True))) for entry, each in timed]
+    return min(scored, key=lambda item: item[2])
 
 
 def _rounded(value: float, way: Callable[[float], int]) -> float:

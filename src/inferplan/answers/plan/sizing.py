@@ -13,6 +13,8 @@ from inferplan.deployment.layout import MAX_REPLICAS
 from inferplan.physics import Started
 from inferplan.workloads import Workload
 
+MOST_REPLICAS = MAX_REPLICAS // 2  # which leaves room for spare ones
+
 _EXACT_REPLICAS = 50  # larger fleets are sized to within one part in this many
 _NEARLY_IDLE = 0.02  # requests in flight on a replica, below which more replicas cannot help
 _LEAST_COLD_LIFETIMES = 8
@@ -28,7 +30,7 @@ class Sized:
 
 
 def least_replicas(bound: Bound, demand: Demand) -> int:
-    return max(1, math.ceil(demand.load / bound.most))
+    return max(1, math.ceil(demand.least_load / bound.most))
 
 
 def size_service(candidate: Candidate, bound: Bound, demand: Demand, ceiling: float) -> Sized:
@@ -44,7 +46,7 @@ def size_service(candidate: Candidate, bound: Bound, demand: Demand, ceiling: fl
         replicas = high if not best and high <= 1.15 * replicas else min(max(replicas, low), high)
         fleet = candidate.cheapest(replicas + spare)
         replicas = fleet.replicas - spare
-        if missed := _missed(started, demand, replicas):
+        if missed := missed_on(started, demand, replicas):
             binds, low = missed, replicas + 1
             replicas = math.ceil(replicas * (1 + stride))
         else:
@@ -59,41 +61,54 @@ def size_service(candidate: Candidate, bound: Bound, demand: Demand, ceiling: fl
 
 
 def show_service(started: Started, demand: Demand, replicas: int) -> Simulation:
-    """Without the margin. An open loop starts cold, as in `simulate`, unless the start would colour the run."""
-    in_flight = _in_flight(started, demand, replicas)
-    simulated, workload = demand.part(demand.whole(replicas), replicas, in_flight)
-    steady = bool(workload.users) or workload.count < _LEAST_COLD_LIFETIMES * in_flight * simulated
+    """Without the margin."""
+    simulated, workload, steady = _shown_run(started, demand, replicas)
     deployment = started.deployment.replace(replicas=simulated)
     return run_simulation(deployment, workload, demand.slo, steady=steady, requests=requests_of(workload))
 
 
-def _missed(started: Started, demand: Demand, replicas: int) -> str | None:
+def missed_on(started: Started, demand: Demand, replicas: int) -> str | None:
     """What goes wrong on so many replicas with the margin; None if nothing does."""
+    missed = _missed(started, demand, *demand.trial(replicas, _in_flight(started, demand, replicas)), steady=True)
+    if missed or not demand.confirms:
+        return missed
+    return _missed(started, demand, *_shown_run(started, demand, replicas))
+
+
+def _shown_run(started: Started, demand: Demand, replicas: int) -> tuple[int, Workload, bool]:
+    """An open loop starts cold, as in `simulate`, unless the start would colour the run."""
+    in_flight = _in_flight(started, demand, replicas)
+    simulated, workload = demand.shown(replicas, in_flight)
+    steady = bool(workload.users) or workload.count < _LEAST_COLD_LIFETIMES * in_flight * simulated
+    return simulated, workload, steady
+
+
+def _missed(started: Started, demand: Demand, simulated: int, workload: Workload, steady: bool) -> str | None:
     slo = demand.slo
-    simulated, workload = demand.part(demand.busiest, replicas, _in_flight(started, demand, replicas))
     run = run_simulation(
         started.deployment.replace(replicas=simulated),
         workload,
         slo,
         slowdown=demand.slowdown,
-        steady=True,
+        steady=steady,
         requests=requests_of(workload),
         itl=False,
         most_misses=int(workload.count * (100 - slo.percentile) / 100 + 1e-9),
         started=started,
     )
-    if run.slo_met and not _falls_behind(run, workload):
+    if run.slo_met and not (steady and _falls_behind(run, workload)):
         return None
-    if run.peak_kv_share > 0.97:
+    if run.preemptions and run.peak_kv_share > 0.97:
         return "KV pool"
-    return (
-        "throughput" if run.overloaded or (run.slo_attainment or 0) * 100 >= slo.percentile else missed_limit(run, slo)
-    )
+    late = run.completed > (run.slo_attainment or 0) * (run.completed + run.rejected) + 0.5
+    return missed_limit(run, slo) if late and not run.overloaded else "throughput"
 
 
 def _falls_behind(run: Simulation, workload: Workload) -> bool:
     """A queue can grow too slowly to show in its waits, and still be served at less than the rate of arrival."""
-    return workload.rate is not None and run.busy_share > 0.99 and run.requests_per_s < 0.98 * workload.rate
+    if workload.rate is None or workload.is_trace:
+        return False
+    return run.busy_share > 0.99 and run.requests_per_s * workload.count < 0.98 * workload.rate * run.completed
 
 
 def _in_flight(started: Started, demand: Demand, replicas: int) -> int:
@@ -113,4 +128,4 @@ def _most_worth_trying(started: Started, demand: Demand) -> int:
     alone_s = demand.slowdown / Flow(started.cost, started.limits, demand.mean).rate(1)
     rate = workload.rate or demand.load / (alone_s + workload.think_s)
     enough = math.ceil(rate * alone_s / _NEARLY_IDLE / min(1.0, workload.burstiness)) + 4
-    return min(enough, workload.users or enough, MAX_REPLICAS // 2)
+    return min(enough, workload.users or enough, MOST_REPLICAS)

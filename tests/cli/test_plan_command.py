@@ -1,0 +1,70 @@
+import csv
+
+import pytest
+from command_line import run
+
+from inferplan import SLO, Workload, plan, units
+
+SMALL = "plan llama-3.2-1b --input 100 --output 10"
+ON_L4 = f"{SMALL} --rate 1 --on g6.xlarge"
+
+
+def test_json_and_text_give_the_library_result(monkeypatch):
+    monkeypatch.setenv("COLUMNS", "80")
+    expected = plan("llama-3.2-1b", Workload(100, 10, rate=1), SLO.tier("realtime"), hardware="g6.xlarge")
+    assert run(f"{ON_L4} --json").json == expected.to_dict()
+    ran, option = run(ON_L4), expected.options[0]
+    assert ran.status == 0
+    assert ran.text.startswith(f"Cheapest: 1 x aws/g6.xlarge (1 l4), at {units.usd(option.usd_per_month)} a month")
+    assert f"\n  {option.launch_command}\n" in ran.out
+    for words in ("100 tokens in and 10 out", "The realtime tier", "as of 2026-", "gpurentalprices.com", "15% slower"):
+        assert words in ran.text
+    assert max(len(line) for line in ran.out.splitlines() if "vllm serve" not in line) <= 80
+
+
+def test_no_plan_exits_1_with_flags_that_have_one():
+    ran = run(f"{ON_L4} --tok-s 5000")
+    assert (ran.status, ran.text[:8]) == (1, "No plan.")
+    nearest = ran.text.partition("can be met is ")[2].partition(":")[0]
+    assert nearest.startswith("--tok-s ")
+    assert run(f"{ON_L4} {nearest} --top 1").status == 0
+
+
+def test_all_tiers_side_by_side_and_in_one_file(tmp_path):
+    ran = run(f"{ON_L4} --tier all --csv {(tmp_path / 'plan.csv').as_posix()}")
+    assert "realtime async batch" in ran.text
+    with (tmp_path / "plan.csv").open(encoding="utf-8", newline="") as file:
+        assert [row["target"] for row in csv.DictReader(file)] == ["realtime", "async", "batch"]
+    assert list(run(f"{ON_L4} --tier all --json").json["tiers"]) == ["realtime", "async", "batch"]
+
+
+def test_a_job_with_own_prices_and_an_api():
+    ran = run(f"{SMALL} --requests 2m --deadline-h 10 --on l4 --prices l4=0.1 --api-price 1,10 --top 1 --kv bf16")
+    assert " in all, done in " in ran.text
+    assert "$400.00 in all for the same tokens, so hosting is cheaper" in ran.text
+
+
+def test_why_gives_each_reason():
+    ran = run("plan llama-3.1-8b --input 100 --output 10 --rate 1 --on g6.xlarge,g4dn.xlarge --weights bf16 --why")
+    assert "aws/g4dn.xlarge: does not fit on 1 GPU with bf16 weights" in ran.text
+
+
+@pytest.mark.parametrize(
+    ("flags", "named"),
+    [
+        ("", "--rate"),
+        ("--rate 1 --tokens-per-day 1m", "--tokens-per-day"),
+        ("--rate 1 --tier all --tok-s 5", "--tier all"),
+        ("--rate 1 --provider nowhere", "--providers"),
+        ("--rate 1 --api-price 3", "--api-price"),
+        ("--rate 1 --api-price a,b", "--api-price"),
+        ("--rate 1 --deadline-h 3", "--deadline-h"),
+        ("--rate 1 --usd-per-kwh 3", "--purchase-usd"),
+        ("--rate 1 --discount 30", "--discount"),
+        ("--rate 1 --tp 2", "--tp"),
+    ],
+)
+def test_bad_input_gets_one_line(flags, named):
+    status, out, err = run(f"{SMALL} {flags}")
+    assert (status, out, err.count("\n")) == (2, "", 1)
+    assert named in err

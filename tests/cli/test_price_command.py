@@ -1,0 +1,46 @@
+import re
+
+import pytest
+from command_line import run
+
+from inferplan import SLO, Deployment, price, units
+
+SMALL = "price llama-3.1-8b --on l4 --weights fp8"
+
+
+def test_json_and_text_give_the_library_result():
+    expected = price(Deployment("llama-3.1-8b", "l4", weights="fp8"), 500, 100, SLO(tok_s=10))
+    line = f"{SMALL} --input 500 --output 100 --tok-s 10"
+    assert run(f"{line} --json").json == expected.to_dict()
+    ran, point = run(line), expected.at_slo
+    assert ran.text.startswith(f"It carries {point.users} users at your target, at {units.usd(point.usd_per_m_output)}")
+    assert expected.saving in ran.text
+    assert f"T your target {point.users} {units.figure(point.tok_s)} " in ran.text
+
+
+def test_the_chart_puts_a_looser_target_higher_and_further_left():
+    out = run(f"{SMALL} --e2e-s 20").out
+    chart = [line for line in out.splitlines() if re.match(r" *[\d,.]* [┤│|]", line)]
+    places = {mark: (row, line.index(mark)) for row, line in enumerate(chart) for mark in "TB" if mark in line}
+    assert places["B"][0] <= places["T"][0]
+    assert places["B"][1] < places["T"][1]
+    assert "reading, 5 to 7" in out
+
+
+@pytest.mark.parametrize("columns", [40, 60, 80])
+def test_it_fits_the_terminal(monkeypatch, columns):
+    monkeypatch.setenv("COLUMNS", str(columns))
+    assert max(map(len, run(f"{SMALL} --points").out.splitlines())) <= columns
+
+
+def test_the_answer_no_exits_1():
+    missed = run(f"{SMALL} --tok-s 5000")
+    assert (missed.status, missed.text[:32]) == (1, "Even one user misses your target")
+    too_big = run("price llama-3.3-70b --on h100")
+    assert (too_big.status, "does not fit" in too_big.err) == (1, True)
+
+
+def test_with_no_price_it_says_how_to_give_one():
+    text = run("price llama-3.2-1b --on m4-pro").text
+    assert "give --usd-per-hour" in text
+    assert "$0" not in text
