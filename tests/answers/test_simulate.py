@@ -114,6 +114,8 @@ def test_what_would_not_start_or_is_not_an_argument_is_refused():
         assert caught.value.argument == name
     with pytest.raises(InferplanError, match="at most 4,096 replicas"):
         simulate(small(replicas=5000), CHAT)
+    with pytest.raises(InferplanError, match="raise max_batched_tokens"):
+        simulate(small(max_batched_tokens=1), Workload(100_000, 10, requests=1000))
 
 
 def test_runs_repeat_by_seed_and_survive_pickling():
@@ -210,6 +212,16 @@ def test_the_timeline_has_every_step_and_request_and_no_overlaps(chat, tmp_path)
     assert {each["request"] for each in details if "request" in each} == set(range(300))
     decoded = sum(each["steps"] * each["decoding"] for each in details if "steps" in each)
     assert decoded + chat.completed == round(chat.output_tok_s * chat.duration_s)
+
+    def request_seconds(name):
+        counts = [event for event in events if event["ph"] == "C" and event["name"] == name]
+        pairs = (pair for pid in (1, 2) for pair in pairwise(event for event in counts if event["pid"] == pid))
+        return sum(a["args"]["requests"] * (b["ts"] - a["ts"]) for a, b in pairs) / 1e6
+
+    assert request_seconds("waiting") == pytest.approx(chat.completed * chat.queue_ms.mean / 1000, rel=0.001)
+    assert request_seconds("running") == pytest.approx(
+        2 * chat.mean_batch * chat.busy_share * chat.duration_s, rel=0.01
+    )
 
 
 def test_a_timeline_past_the_limit_is_refused_and_not_half_written(chat, tmp_path, monkeypatch):

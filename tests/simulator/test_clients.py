@@ -55,6 +55,14 @@ def test_a_short_steady_run_gives_the_rate_of_a_long_one(users, think_s, seqs):
     assert 200 / duration_s(short, steady=True, users=users, think_s=think_s) == pytest.approx(2000 / span_s, rel=0.05)
 
 
+def test_millions_of_users_cost_nothing_while_they_think_and_are_refused_if_they_all_wait():
+    requests = [Request(0, 500, 100)] * 400
+    outcomes = run_fleet(requests, toy_limits(), GPU, users=10**7, think_s=10**6, steady=True).outcomes
+    assert np.ptp(outcomes.arrival_ps) * PS == pytest.approx(40, rel=0.15)
+    with pytest.raises(InferplanError, match="at most 1,000,000 users"):
+        run_fleet(requests, toy_limits(), GPU, users=10**7, steady=True)
+
+
 def test_a_steady_open_loop_has_no_easy_start_or_end():
     def evenly(count):
         return [Request(number / 15, 500, 1000) for number in range(count)]

@@ -128,7 +128,18 @@ def timeline(path: PathLike, outcomes: Outcomes, pool_bytes: int) -> Iterator[Ca
 
         for replica in np.unique(outcomes.replica).tolist():
             write(_request_events(outcomes, replica))
-        yield lambda turn: write(_turn_events(turn, max(pool_bytes, 1)))
+            write(_queue_events(outcomes, replica))
+        ends_ps: dict[int, int] = {}
+
+        def add_turn(turn: Turn) -> None:
+            if (idle_ps := ends_ps.get(turn.replica, 0)) < turn.start_ps:
+                write(_load_events(turn.replica, idle_ps, 0, 0.0))
+            ends_ps[turn.replica] = turn.end_ps
+            write(_turn_events(turn, max(pool_bytes, 1)))
+
+        yield add_turn
+        for replica, end_ps in ends_ps.items():
+            write(_load_events(replica, end_ps, 0, 0.0))
         file.write("\n]}\n")
 
 
@@ -136,14 +147,28 @@ def _turn_events(turn: Turn, pool_bytes: int) -> Iterator[_Event]:
     name = "decode" if not turn.chunks else "prefill + decode" if turn.decoding else "prefill"
     details = {"steps": turn.steps, "decoding": turn.decoding, "prompt_tokens": sum(new for _, new in turn.chunks)}
     yield _slice(name, turn.replica, 0, turn.start_ps, turn.end_ps, details)
-    counters = {"running": turn.running, "waiting": turn.waiting, "KV %": round(100 * turn.used_bytes / pool_bytes, 2)}
-    for counter, value in counters.items():
-        yield {"ph": "C", "name": counter, "pid": turn.replica + 1, "ts": _us(turn.start_ps), "args": {"value": value}}
+    yield from _load_events(turn.replica, turn.start_ps, turn.running, turn.used_bytes / pool_bytes)
+
+
+def _load_events(replica: int, time_ps: int, running: int, kv_share: float) -> Iterator[_Event]:
+    yield _counter("running", "requests", replica, time_ps, running)
+    yield _counter("KV pool", "%", replica, time_ps, round(100 * kv_share, 2))
+
+
+def _queue_events(outcomes: Outcomes, replica: int) -> Iterator[_Event]:
+    """The requests waiting for their first admission."""
+    rows = outcomes.completed & (outcomes.replica == replica)
+    arrivals_ps, starts_ps = np.sort(outcomes.arrival_ps[rows]), np.sort(outcomes.start_ps[rows])
+    times_ps = np.union1d(arrivals_ps, starts_ps)
+    waiting = np.searchsorted(arrivals_ps, times_ps, "right") - np.searchsorted(starts_ps, times_ps, "right")
+    for time_ps, count in zip(times_ps.tolist(), waiting.tolist(), strict=True):
+        yield _counter("waiting", "requests", replica, int(time_ps), count)
 
 
 def _request_events(outcomes: Outcomes, replica: int) -> Iterator[_Event]:
     """Slices on one thread may not overlap, so each request takes the lowest lane that is free when it arrives."""
-    yield {"ph": "M", "name": "process_name", "pid": replica + 1, "args": {"name": f"replica {replica}"}}
+    # Viewers write the process id after the name.
+    yield {"ph": "M", "name": "process_name", "pid": replica + 1, "args": {"name": f"replica {replica}, pid"}}
     yield _lane_name(replica, 0, "GPU")
     rows = np.flatnonzero(outcomes.replica == replica)
     busy: list[tuple[int, int]] = []
@@ -170,6 +195,10 @@ def _phases(outcomes: Outcomes, row: int, replica: int, lane: int) -> Iterator[_
     for name, start_ps, end_ps in zip(("queued", "prefill", "decode"), times_ps, times_ps[1:], strict=False):
         if end_ps > start_ps:
             yield _slice(name, replica, lane, start_ps, end_ps, details)
+
+
+def _counter(name: str, unit: str, replica: int, time_ps: int, value: float) -> _Event:
+    return {"ph": "C", "name": name, "pid": replica + 1, "ts": _us(time_ps), "args": {unit: value}}
 
 
 def _lane_name(replica: int, lane: int, name: str) -> _Event:

@@ -20,11 +20,13 @@ from inferplan.simulator.outcomes import CAUSES
 from inferplan.simulator.reuse import reuse_of
 from inferplan.simulator.sequence import PAST_BUDGET, PAST_CONTEXT, PAST_POOL
 from inferplan.workloads import SLO, Request, Workload
+from inferplan.workloads.workload import MAX_GENERATED
 
 if TYPE_CHECKING:
     from inferplan.answers.exports import Series
 
 MAX_SIMULATED_REPLICAS = 4096
+MAX_PREFILL_STEPS = 50_000_000
 _LONG_WAIT_MS = 1000
 _SURELY_PAST = 1.25  # times the capacity by formula, which is rough
 _LEAST_LIFETIMES = 3  # arrivals should last this many times a request's life, for a run to near its steady state
@@ -175,6 +177,14 @@ def run_simulation(
         )
     setup = _Setup(deployment, workload, slowdown, steady, requests)
     started = started or setup.start()
+    count = len(requests) if requests else min(workload.count, MAX_GENERATED)
+    chunks = count * min(workload.input_tokens, started.limits.max_model_len) // started.limits.max_batched_tokens
+    if chunks > MAX_PREFILL_STEPS:
+        raise InferplanError(
+            f"these prompts take {chunks:,} steps at this token budget, and at most {MAX_PREFILL_STEPS:,} can be "
+            "simulated; raise max_batched_tokens or simulate fewer requests",
+            argument="max_batched_tokens" if deployment.max_batched_tokens else "requests",
+        )
     stop = None if slo is None or most_misses is None else _stop_after(most_misses, slo)
     return _summary(setup, started, setup.run(started, keep_gaps=itl, watch=watch, stop=stop), slo)
 

@@ -7,9 +7,10 @@ as a lead-in, then the measured ones, then more until those have all finished. T
 
 import random
 from collections.abc import Iterator
-from itertools import count, islice
+from itertools import accumulate, count, islice
 from statistics import fmean
 
+from inferplan.errors import InferplanError
 from inferplan.physics.contract import Limits, StepCost
 from inferplan.simulator.clients import UNMEASURED, Clients, ClosedLoop, OpenLoop, in_arrival_order, to_ps
 from inferplan.simulator.sequence import Sequence
@@ -18,6 +19,7 @@ from inferplan.workloads.request import Request
 
 _GOLDEN = 0.6180339887498949  # its multiples spread evenly over 0 to 1, however many are taken
 _SAMPLE = 256
+_MOST_IN_FLIGHT = 1_000_000
 
 
 def steady_clients(
@@ -48,6 +50,10 @@ def steady_clients(
     if each == typical.most_running:
         thinking = min(thinking, round(typical.rate(each) * think_s * replicas))
     in_flight = users - thinking
+    if in_flight > _MOST_IN_FLIGHT:
+        message = f"at most {_MOST_IN_FLIGHT:,} users can wait for an answer at once, not {in_flight:,}"
+        raise InferplanError(message, argument="users")
+    after = _most_after(requests, in_flight)
 
     # People do not think for a fixed time, and users who did would never collide.
     draw = random.Random(f"think {seed}")
@@ -60,9 +66,12 @@ def steady_clients(
         yield from _under_way(copies, running)
         yield from (Sequence(copy, 0, UNMEASURED) for copy in islice(copies, in_flight))
         yield from (Sequence(request, 0, index) for index, request in enumerate(requests))
-        yield from (Sequence(copy, 0, UNMEASURED) for copy in islice(copies, _most_after(requests, in_flight)))
+        yield from (Sequence(copy, 0, UNMEASURED) for copy in islice(copies, after))
 
-    return ClosedLoop(sequences(), [0] * in_flight + [think_ps() for _ in range(thinking)], think_ps, cost)
+    # The thinkers come back in order, each a think time over their number after the last. Few of millions get a turn.
+    left = range(thinking, max(0, thinking - running - len(requests) - after), -1)
+    starts_ps = [0] * in_flight + list(accumulate(think_ps() // number for number in left))
+    return ClosedLoop(sequences(), starts_ps, think_ps, cost)
 
 
 def _open_loop(requests: list[Request], typical: Typical, replicas: int) -> Clients:
