@@ -1,5 +1,6 @@
 """Does it fit, how fast is it with no queue, and why?"""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 from inferplan import checks, units
@@ -13,6 +14,7 @@ from inferplan.records import Result
 
 DEFAULT_INPUT_TOKENS = 1000
 DEFAULT_OUTPUT_TOKENS = 250
+_CLOSE_FIT_GIB = 0.5
 
 
 @dataclass(frozen=True)
@@ -87,7 +89,7 @@ def estimate(
         roofline=roofline,
         explanation=explain(trial, roofline, speeds["tpot_ms"]) if speeds else (),
         notes=(*deployment.notes, *started.notes),
-        warnings=(*deployment.warnings, *started.warnings, *_batch_warnings(trial)),
+        warnings=(*deployment.warnings, *started.warnings, *_fit_warnings(trial)),
     )
 
 
@@ -128,11 +130,15 @@ def _ranges(trial: Trial, speeds: dict[str, float], evidence: Evidence) -> dict[
     return ranges
 
 
-def _batch_warnings(trial: Trial) -> list[str]:
-    started = trial.started
-    if trial.problem or trial.ask.batch <= started.limits.max_num_seqs:
-        return []
-    title = started.deployment.stack.engine.title
-    return [
-        f"{title} runs {started.limits.max_num_seqs:,} sequences at once by default; raise max_num_seqs for this batch."
-    ]
+def _fit_warnings(trial: Trial) -> Iterator[str]:
+    started, ask, deployment = trial.started, trial.ask, trial.started.deployment
+    if trial.problem:
+        return
+    if ask.batch > started.limits.max_num_seqs:
+        yield (
+            f"{deployment.stack.engine.title} runs {started.limits.max_num_seqs:,} sequences at once by default; "
+            "raise max_num_seqs for this batch."
+        )
+    left_gib = started.memory.kv_pool_gib - started.kv_gib(ask.batch, ask.tokens)
+    if left_gib < _CLOSE_FIT_GIB and deployment.kv_tokens is None and not deployment.hardware.unified:
+        yield f"Only {units.figure(left_gib)} GiB is to spare: a desktop or another program on the GPU could take it."

@@ -1,13 +1,13 @@
 """What to change when it does not fit. Every remedy has been tried, and fits."""
 
 from bisect import bisect_left
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
 from inferplan import units
 from inferplan.answers.speed import Ask, Trial, try_out
-from inferplan.deployment import Deployment
+from inferplan.deployment import Deployment, tensor_parallel_sizes
 from inferplan.engines.support import quantized_kv_formats
 from inferplan.errors import InferplanError
 from inferplan.formats import weight_format
@@ -20,6 +20,7 @@ _LOCAL_FORMATS = {
     "llama.cpp": ("q8_0", "q6_k", "q5_k_m", "q4_k_m", "q3_k_m", "q2_k", "iq2_xxs"),
     "mlx": ("mlx-8bit", "mlx-6bit", "mlx-5bit", "mlx-4bit", "mlx-3bit", "mlx-2bit"),
 }
+_LOSSY_BITS = 4  # below this, answers get clearly worse
 _MOST_SERVING_FRACTION = 0.95
 _MOST_MAC_SHARE = 0.9
 _LEAST_SYSTEM_GIB = 4
@@ -50,20 +51,29 @@ class Remedy(Record):
 def remedies_for(trial: Trial) -> tuple[Remedy, ...]:
     """The least change of each kind. Those that keep the lengths and the batch come first."""
     search = _Search(trial)
+    if (
+        trial.ask.tokens > trial.started.limits.max_model_len
+        and trial.ask.tokens > trial.started.deployment.model.max_context
+    ):
+        return tuple(filter(None, [search.shorter_context()]))
     weights, gpus, hardware = search.smaller_weights(), search.more_gpus({}), search.larger_hardware({})
     if not weights and not gpus:
         gpus = next(filter(None, map(search.more_gpus, search.weight_changes())), None)
     if not weights and not hardware:
         hardware = next(filter(None, map(search.larger_hardware, search.weight_changes())), None)
+    fewer, weights = search.fewer_sequences(), weights or search.gguf_weights()
+    lossy = weights is not None and weights.deployment.stack.weights.bits < _LOSSY_BITS
     found = (
         search.limit_changes(),
         search.quantized_cache(),
         search.higher_share(),
-        weights,
-        search.offload(),
+        None if lossy else weights,
+        # A batch is slower in RAM than it is split in two.
+        None if fewer else search.offload(),
+        weights if lossy else None,
         gpus,
         hardware,
-        search.fewer_sequences(),
+        fewer,
         search.shorter_context(),
     )
     return tuple(filter(None, found))
@@ -98,6 +108,11 @@ class _Search:
         stated = Deployment.__init__.__kwdefaults__ or {}
         before = stated | self.deployment.stated | vars(self.ask)
         shown = {name: value for name, value in (changes | vars(trial.ask)).items() if value != before.get(name)}
+        if shown.get("engine") == self.deployment.engine:
+            # The engine was pinned only in case the change would have led to another default.
+            unpinned = self.attempt(changes | {"engine": None}, trial.ask)
+            if unpinned and unpinned.started.deployment.engine == self.deployment.engine:
+                del shown["engine"]
         if "hardware" in shown:
             shown["hardware"] = deployment.hardware.label
         decode_tok_s = 1000 * trial.ask.batch / tpot_ms
@@ -127,11 +142,28 @@ class _Search:
         candidates = [changes | more for changes in self.weight_changes() for more in ({}, cache)]
         return self.first("weights", candidates, lambda trial: f"Use {self._formats(trial)}")
 
+    def gguf_weights(self) -> Remedy | None:
+        """llama.cpp has smaller formats than the serving engines do."""
+        if self.deployment.stack.engine.local:
+            return None
+        candidates = (self._on_llama_cpp() | {"weights": name} for name in _LOCAL_FORMATS["llama.cpp"][3:])
+        return self.first("weights", candidates, lambda trial: f"Use llama.cpp with {self._formats(trial)}")
+
+    def _on_llama_cpp(self) -> dict[str, Any]:
+        """The changes that move the deployment to llama.cpp on the same GPUs."""
+        deployment = self.deployment
+        if deployment.engine == "llama.cpp":
+            return {}
+        cleared = ("engine_version", "weights", "weights_gib", "kv", "memory_fraction", "max_batched_tokens")
+        changes = _NEW_MACHINE | dict.fromkeys(cleared) | {"engine": "llama.cpp"}
+        spread = {"pp": deployment.gpus_per_replica} if deployment.gpus_per_replica > 1 else {}
+        return changes | spread | {"usd_per_hour": deployment.usd_per_hour, "memory_gb": deployment.memory_gb}
+
     def _formats(self, trial: Trial) -> str:
         """The formats that a trial changed, in words; empty if none."""
         new, parts = trial.started.deployment, []
         if new.weights != self.deployment.weights:
-            loss = ", at a clear loss of quality" if new.stack.weights.bits < 4 else ""
+            loss = ", at a clear loss of quality" if new.stack.weights.bits < _LOSSY_BITS else ""
             parts.append(f"{new.weights} weights ({units.figure(new.stored.total_bytes / units.GIB)} GiB{loss})")
         if new.stack.kv.bits < self.deployment.stack.kv.bits:
             parts.append(f"a KV cache in {new.kv}")
@@ -168,15 +200,13 @@ class _Search:
         deployment = self.deployment
         if deployment.hardware.unified or deployment.hardware.stack == "cpu" or deployment.engine == "mlx":
             return None
-        base: dict[str, Any] = {"gpu_layers": None, "cpu_moe_layers": 0}
-        if deployment.engine != "llama.cpp":
-            cleared = ("engine_version", "weights", "weights_gib", "kv", "memory_fraction", "max_batched_tokens")
-            base |= _NEW_MACHINE | dict.fromkeys(cleared) | {"engine": "llama.cpp", "pp": deployment.gpus_per_replica}
-            base["usd_per_hour"] = deployment.usd_per_hour
+        base = self._on_llama_cpp() | {"gpu_layers": None, "cpu_moe_layers": 0}
         layers = len(deployment.model.layers)
-        ladders = [[base, *(base | {"gpu_layers": count} for count in range(layers, -1, -1))]]
+        if self.attempt(base):
+            return None if deployment.engine != "llama.cpp" else self.first("offload", [base], self._split)
+        ladders = [[base | {"gpu_layers": count} for count in range(layers, -1, -1)]]
         if deployment.census.expert_layers:
-            ladders.append([base | {"cpu_moe_layers": count} for count in range(layers + 1)])
+            ladders.append([base | {"cpu_moe_layers": count} for count in range(1, layers + 1)])
         found = (self.first("offload", self._least(ladder), self._split) for ladder in ladders)
         return max(filter(None, found), key=lambda remedy: remedy.decode_tok_s, default=None)
 
@@ -189,7 +219,7 @@ class _Search:
             except InferplanError:
                 return False
 
-        index = 0 if gpu_suffices(ladder[0]) else bisect_left(ladder, True, lo=1, key=gpu_suffices)
+        index = bisect_left(ladder, True, key=gpu_suffices)
         trial = self.attempt(ladder[index]) if index < len(ladder) else None
         return [ladder[index]] if trial and trial.started.memory.host_gib <= _MOST_OFFLOADED_GIB else []
 
@@ -202,7 +232,7 @@ class _Search:
         elif new.gpu_layers is not None:
             split = f"{new.gpu_layers} of {layers + 1} layers on the GPU ({ram})"
         else:
-            return engine
+            split = "every layer on the GPU"
         return f"{engine}, and keep {split}" if engine else f"Keep {split}"
 
     def more_gpus(self, changes: dict[str, Any]) -> Remedy | None:
@@ -213,15 +243,29 @@ class _Search:
         counts = [
             count for count in ((2, 3, 4, 6, 8) if self.deployment.stack.engine.local else (2, 4, 8)) if count > now
         ]
+        keep = {"profile": self.deployment.profile, "memory_gb": self.deployment.memory_gb} | changes
         if hardware.instance:
             machines = [m for m in self._same_provider() if m.name == hardware.name and m.count in counts]
-        elif (hardware.count or 0) > now:
-            machines = [hardware]
-        else:
-            price = hardware.usd_per_hour and hardware.usd_per_hour / (hardware.count or 1)
-            machines = [replace(hardware, count=count, usd_per_hour=price and price * count) for count in counts]
-        keep = {"profile": self.deployment.profile, "memory_gb": self.deployment.memory_gb}
-        return self._first_machine("gpus", machines, keep | changes)
+            return self._first_machine("gpus", machines, keep)
+        if hardware.count is None or hardware.count > now:
+            return self.first(
+                "gpus", self._layouts([n for n in counts if n <= (hardware.count or n)], keep), self._spread
+            )
+        if hardware.name not in {card.name for card in accelerators()}:
+            return None
+        return self._first_machine("gpus", [load_hardware(f"{count}x{hardware.name}") for count in counts], keep)
+
+    def _layouts(self, counts: list[int], changes: dict[str, Any]) -> Iterator[dict[str, Any]]:
+        """For each count of GPUs, the most tensor parallelism that the model and the engine allow."""
+        for count in counts:
+            sizes = [1] if self.deployment.stack.engine.local else tensor_parallel_sizes(self.deployment.model, count)
+            tp = max(size for size in sizes if count % size == 0)
+            layout = {name: size for name, size in (("tp", tp), ("pp", count // tp)) if size > 1}
+            yield _NEW_MACHINE | changes | layout
+
+    def _spread(self, trial: Trial) -> str:
+        new, formats = trial.started.deployment, self._formats(trial)
+        return f"Spread it over {new.gpus_per_replica} x {new.hardware.name}" + (f" with {formats}" if formats else "")
 
     def larger_hardware(self, changes: dict[str, Any]) -> Remedy | None:
         hardware = self.deployment.hardware

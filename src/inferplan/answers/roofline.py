@@ -5,10 +5,11 @@ from dataclasses import dataclass
 from inferplan import units
 from inferplan.answers.speed import Trial
 from inferplan.deployment import Deployment
+from inferplan.engines import support
 from inferplan.physics import local, serving
 from inferplan.physics.attention import state_bytes
 from inferplan.physics.contract import Chunk
-from inferplan.physics.offload import device_bandwidth_gb_s
+from inferplan.physics.offload import device_bandwidth_gb_s, host_bandwidth_gb_s, placement_of
 from inferplan.physics.step import TERA, experts_touched, step_s
 from inferplan.records import Record
 from inferplan.units import GB, PS_PER_MS
@@ -75,7 +76,7 @@ def roofline_of(trial: Trial) -> Roofline:
 def _phase(trial: Trial, decoding: int, context: int, chunks: list[Chunk], break_even: float) -> Phase:
     deployment, cost = trial.started.deployment, trial.started.cost
     tokens = decoding + sum(new for _, new in chunks)
-    cache_bytes = cost.attended(decoding, context, chunks).kv_bytes + decoding * state_bytes(deployment)
+    cache_bytes = cost.attended(decoding, context, chunks)[0] + decoding * state_bytes(deployment)
     read_bytes = weights_read_bytes(deployment, tokens) + cache_bytes * deployment.tp
     flops = cost.flops(decoding, context, chunks)
     step_ms = cost.step_ps(decoding, context, chunks) / PS_PER_MS
@@ -117,13 +118,21 @@ def explain(trial: Trial, roofline: Roofline, tpot_ms: float) -> tuple[str, ...]
     ceiling = ceiling_tok_s(deployment)
     bandwidth = f"{deployment.tp} x " * (deployment.tp > 1) + f"{roofline.bandwidth_gb_s:,.0f} GB/s"
     causes = sorted(decode.time_shares.items(), key=lambda item: -item[1])
+    arithmetic = (
+        "" if deployment.stack.engine.local else support.arithmetic(deployment.hardware, deployment.stack.weights)
+    )
+    in_format = {"16-bit": " at 16 bits", "weight-only": " at 16 bits, which the weights are unpacked to", "": ""}
+    in_ram = ""
+    if placement_of(deployment).offloads:
+        in_ram = f" But what is kept in RAM is read at {host_bandwidth_gb_s(deployment):,.0f} GB/s or less."
     return (
         f"Each token reads {figure(roofline.weights_read_gb)} GB of weights. At {bandwidth} that takes "
-        f"{units.duration(1000 / ceiling)}, so one user's ceiling is {figure(ceiling)} tok/s.",
+        f"{units.duration(1000 / ceiling)}, so one user's ceiling is {figure(ceiling)} tok/s.{in_ram}",
         f"A decode step should take {units.duration(tpot_ms)}, or {figure(1000 / tpot_ms)} tok/s each: "
         + ", ".join(f"{cause} {share:.0%}" for cause, share in causes if share >= 0.005)
         + ".",
-        f"The hardware breaks even at {figure(roofline.break_even_operations_per_byte)} operations per byte "
+        f"The hardware breaks even at {figure(roofline.break_even_operations_per_byte)} operations per byte"
+        f"{in_format.get(arithmetic, f' in {arithmetic.upper()}')} "
         f"({roofline.peak_tflops:,.4g} TFLOPS over {roofline.bandwidth_gb_s:,.0f} GB/s).",
         f"Prefill does {figure(prefill.operations_per_byte)} per byte and is bound by {prefill.bound_by}; "
         f"decode does {figure(decode.operations_per_byte)} and is bound by {decode.bound_by}.",

@@ -14,8 +14,9 @@ class Census:
     recurrent: tuple[tuple[Recurrent, int], ...]
     blocks: int  # attention, recurrent and feed-forward blocks; each ends in one all-reduce
     expert_layers: int
-    experts: float  # this and the next are means over the layers that have experts
+    experts: float  # this and the next two are means over the layers that have experts
     experts_per_token: float
+    expert_width: float
     active_mlp_width: int  # the widest that a token passes in one layer
 
     @property
@@ -46,6 +47,7 @@ def census_of(model: Model) -> Census:
         expert_layers=len(experts),
         experts=sum(each.count for each in experts) / len(experts) if experts else 1,
         experts_per_token=sum(each.per_token for each in experts) / len(experts) if experts else 1,
+        expert_width=sum(each.width for each in experts) / len(experts) if experts else 1,
         active_mlp_width=max(
             (layer.mlp.width if layer.mlp else 0)
             + (layer.experts.width * layer.experts.per_token if layer.experts else 0)

@@ -160,7 +160,7 @@ class Deployment(Record):
     def stored(self) -> Weights:
         """The bytes and format of each part of the model."""
         size_bytes = None if self.weights_gib is None else self.weights_gib * units.GIB
-        return weights_of(self.model, self.weights, size_bytes)
+        return weights_of(self.model, self.weights, size_bytes, gguf=self.engine == "llama.cpp")
 
     @property
     def dense_parts(self) -> tuple[Stored, ...]:

@@ -46,6 +46,7 @@ class Engine:
     chunked_prefill: bool = True
     admit_whole_prompt: bool = True
     overlap: bool = False
+    frees_windows: bool = True  # False: layers with a sliding window keep every token all the same
     micro_batch: int | None = None
     traits: tuple[str, ...] = ()  # what sets this release's speed or memory apart from the newest
     newer_than_known: bool = False

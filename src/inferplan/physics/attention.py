@@ -38,7 +38,9 @@ def _layer_spans(attention: Attention, deployment: Deployment) -> list[Span]:
     heads = attention.heads / deployment.tp
     prefill_flops = 2 * heads * (attention.key_dim + attention.value_dim)
     decode_flops = 4 * heads * attention.latent_dim or prefill_flops
-    if attention.top_k and attention.latent_dim and not deployment.stack.engine.local:
+    if deployment.engine == "llama.cpp":
+        prefill_flops = decode_flops  # it attends in the latent space throughout
+    elif attention.top_k and attention.latent_dim:
         decode_flops = prefill_flops = 4 * max(heads, _SPARSE_KERNEL_HEADS) * attention.latent_dim
     costs = (_entry_bytes(attention, deployment), decode_flops, prefill_flops)
 
@@ -77,10 +79,11 @@ def pool_shape(deployment: Deployment, layer_share: float) -> Pool:
         if not attention.owns_cache:
             continue
         entry = count * _entry_bytes(attention, deployment)
-        if attention.window:
+        slides = attention.window and (deployment.stack.engine.frees_windows or attention.compress_ratio)
+        if slides:
             windowed += entry
-            window = max(window, attention.window)
-        if attention.compress_ratio or not attention.window:
+            window = max(window, attention.window or 0)
+        if attention.compress_ratio or not slides:
             full += entry / (attention.compress_ratio or 1)
         if attention.indexer:
             full += count * attention.indexer.cache_bytes / (attention.compress_ratio or 1)

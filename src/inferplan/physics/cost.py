@@ -12,7 +12,11 @@ from inferplan.units import PS_PER_S
 
 _FOR_EVER = 2**62
 _MOST_REMEMBERED = 20_000
-_NO_ATTENTION = Attended(0.0, 0.0, 0.0)
+_NO_ATTENTION = (0.0, 0.0, 0.0)
+# A server takes requests in one at a time, and then each waits a little more on its way in and out.
+FRONT_END: Recipe = {
+    name: (name, "profile.front_end_time") for name in ("intake_us", "tokenize_us", "delay_us", "token_delay_us")
+}
 
 
 class Cost:
@@ -21,17 +25,17 @@ class Cost:
     def __init__(self, deployment: Deployment, budget: int, slowdown: float = 1.0) -> None:
         constants = constants_with(deployment.profile)
         self.formula = (local if deployment.stack.engine.local else serving).formula(deployment)
-        self.front_end = _front_end_recipe(deployment)
         self.spans = spans_of(deployment)
         self._rates = self.formula.rates_type(
             **{name: constants.product(names) for name, names in self.formula.recipe.items()}
         )
-        self._front_end_ps = {name: constants.product(names) * US * PS_PER_S for name, names in self.front_end.items()}
+        self._front_end_ps = {name: constants.product(names) * US * PS_PER_S for name, names in FRONT_END.items()}
         self._deployment, self._budget, self._slowdown = deployment, budget, slowdown
         self._ps_per_s = PS_PER_S * slowdown
         self._stages = 1 if deployment.stack.engine.local else deployment.pp
         self._ranks = deployment.attention_dp
-        self._terms: dict[Batch, Terms] = {}
+        self._whole = self._stages == self._ranks == 1  # every GPU sees the whole batch
+        self._terms: dict[tuple[float, ...], Terms] = {}
         self._lines: dict[int, tuple[int, list[tuple[int, int]]]] = {}
 
     def slowed(self, factor: float) -> "Cost":
@@ -47,14 +51,21 @@ class Cost:
             else:
                 first += ps_per_token * context
                 slope += ps_per_token * decoding
-                steps = min(steps, (most - context) // decoding + 1)
+                if most != _FOR_EVER:
+                    steps = min(steps, (most - context) // decoding + 1)
         return first, slope, steps
 
     def step_ps(self, decoding: int, context: int, chunks: Sequence[Chunk]) -> int:
         if not chunks:
             return self.decode_line(decoding, context)[0]
-        batch, attended = self.load(decoding, context, chunks)
-        return int(step_s(self._terms.get(batch) or self.terms(batch), attended) * self._ps_per_s) + 1
+        if self._whole:
+            prompt_tokens = chunks[0][1] if len(chunks) == 1 else sum(new for _, new in chunks)
+            key = decoding, len(chunks), prompt_tokens, decoding + prompt_tokens
+            terms, attended = self._terms.get(key) or self.terms(Batch(*key)), self.attended(decoding, context, chunks)
+        else:
+            batch, attended = self.load(decoding, context, chunks)
+            terms = self._terms.get(batch) or self.terms(batch)
+        return int(step_s(terms, attended) * self._ps_per_s) + 1
 
     def intake_ps(self, input_tokens: int) -> int:
         return int(self._front_end_ps["intake_us"] + input_tokens * self._front_end_ps["tokenize_us"])
@@ -78,12 +89,8 @@ class Cost:
         Pipeline stages work on different requests at once, so a request waits for its own share of the batch to
         pass them all. Attention ranks step together, so all wait for the one with the longest prompt.
         """
-        attended = self.attended(decoding, context, chunks)
-        prompt_tokens = 0
-        for _, new in chunks:
-            prompt_tokens += new
-        if self._stages == self._ranks == 1:
-            return Batch(decoding, len(chunks), prompt_tokens, decoding + prompt_tokens), attended
+        kv_bytes, decode_flops, prefill_flops = self.attended(decoding, context, chunks)
+        prompt_tokens = sum(new for _, new in chunks)
         decode_share = 1 / min(self._stages * self._ranks, decoding or 1)
         stage_share = 1 / min(self._stages, max(1, prompt_tokens / (self._budget * self._ranks)))
         rank_share = max([1 / self._ranks, *(new / prompt_tokens for _, new in chunks)])
@@ -94,7 +101,7 @@ class Cost:
             prompt_tokens * prompt_share,
             decoding / min(self._stages, decoding or 1) + prompt_tokens * stage_share,
         )
-        return batch, Attended(attended[0] * decode_share, attended[1] * decode_share, attended[2] * prompt_share)
+        return batch, (kv_bytes * decode_share, decode_flops * decode_share, prefill_flops * prompt_share)
 
     def terms(self, batch: Batch) -> Terms:
         if len(self._terms) >= _MOST_REMEMBERED:
@@ -111,7 +118,7 @@ class Cost:
             decode_flops += tokens * span_decode_flops
             for cached, new in chunks:
                 prefill_flops += span.pairs(cached, new) * span_prefill_flops
-        return Attended(kv_bytes, decode_flops, prefill_flops)
+        return kv_bytes, decode_flops, prefill_flops
 
     def _line(self, decoding: int) -> tuple[int, list[tuple[int, int]]]:
         """A decode step's time without attention, and for each span its most context and its time per token."""
@@ -127,13 +134,3 @@ class Cost:
         ]
         line = self._lines[decoding] = int(step_s(terms, _NO_ATTENTION) * self._ps_per_s) + 1, spans
         return line
-
-
-def _front_end_recipe(deployment: Deployment) -> Recipe:
-    """A server takes requests in one at a time, and then each waits a little more on its way in and out."""
-    engine = deployment.stack.engine
-    software = (engine.name, *engine.traits)
-    return {
-        name: (name, *(f"{name}.{kind}" for kind in software), "profile.front_end_time")
-        for name in ("intake_us", "tokenize_us", "delay_us", "token_delay_us")
-    }

@@ -1,13 +1,27 @@
 """The time of one step on llama.cpp and MLX."""
 
+import math
 from dataclasses import dataclass
 
 from inferplan.deployment import Deployment
 from inferplan.formats import WeightFormat
 from inferplan.hardware import Hardware
-from inferplan.physics.attention import state_bytes
+from inferplan.physics.attention import spans_of, state_bytes
 from inferplan.physics.offload import device_bandwidth_gb_s, host_bandwidth_gb_s, placement_of
-from inferplan.physics.step import TERA, US, Batch, Formula, Recipe, Terms, experts_touched, larger, roofline, smaller
+from inferplan.physics.step import (
+    TERA,
+    US,
+    Batch,
+    Formula,
+    Recipe,
+    Terms,
+    experts_touched,
+    factors,
+    larger,
+    named,
+    roofline,
+    smaller,
+)
 from inferplan.units import GB
 
 _VECTOR_TOKENS = 8  # up to this many tokens, matrices are applied by vector kernels
@@ -43,6 +57,7 @@ class Sizes:
     expert_layers: float
     recurrent_layers: float
     score_bytes_per_flop: float  # without flash attention, the scores pass through memory
+    kv_bytes_per_flop: float  # if each query token of a prompt read the cache on its own
     micro_batch: float
     gpus: float
     layers_on_gpu: float
@@ -69,9 +84,9 @@ class Rates:
     kv_bandwidth: float
     decode_attention: float
     prefill_attention: float
+    query_tile: float
     recurrent_prefill: float
     score_passes: float
-    decode_score_passes: float
     residual_bytes: float
     routed_bytes: float
     step_us: float
@@ -108,6 +123,8 @@ def terms(sizes: Sizes, rates: Rates, batch: Batch) -> Terms:
     layers_us += sizes.expert_layers * rates.expert_layer_us
     host_s_per_byte = (1 - sizes.layers_on_gpu) / (sizes.host_bytes_per_s * rates.host_bandwidth)
     score_s_per_flop = sizes.score_bytes_per_flop / sizes.bytes_per_s
+    prefill_s_per_flop = 1 / (sizes.matrix_flops_per_s * rates.prefill_attention)
+    prefill_s_per_flop += sizes.kv_bytes_per_flop / (sizes.bytes_per_s * rates.query_tile)
     return Terms(
         turns * layer_share * dense_s + sizes.head_on_gpu * head_s,
         turns * expert_share * _experts_s(sizes, rates, tokens, touched),
@@ -116,8 +133,8 @@ def terms(sizes: Sizes, rates: Rates, batch: Batch) -> Terms:
         pieces * _host_s(sizes, rates, tokens, touched) + _host_head_s(sizes, rates, sequences),
         (turns * layer_share * layers_us + rates.step_us + sequences * rates.sequence_us) * US,
         sizes.layers_on_gpu / (sizes.bytes_per_s * rates.kv_bandwidth) + host_s_per_byte,
-        1 / (sizes.vector_flops_per_s * rates.decode_attention) + score_s_per_flop * rates.decode_score_passes,
-        (1 / (sizes.matrix_flops_per_s * rates.prefill_attention) + score_s_per_flop * rates.score_passes) / overlap,
+        1 / (sizes.vector_flops_per_s * rates.decode_attention) + score_s_per_flop * rates.score_passes,
+        (prefill_s_per_flop + score_s_per_flop * rates.score_passes) / overlap,
         0.0,
     )
 
@@ -189,6 +206,7 @@ def _sizes(deployment: Deployment) -> Sizes:
     hardware, census, stored = deployment.hardware, deployment.census, deployment.stored
     placement, hidden = placement_of(deployment), deployment.model.hidden_size
     head_dims = min((attention.key_dim + attention.value_dim for attention, _ in census.attention), default=1)
+    longest = max(spans_of(deployment), key=lambda span: span.cap or math.inf, default=None)
     return Sizes(
         bytes_per_s=device_bandwidth_gb_s(deployment) * GB,
         matrix_flops_per_s=peak_flops_per_s(hardware),
@@ -201,7 +219,7 @@ def _sizes(deployment: Deployment) -> Sizes:
         experts_per_token=census.experts_per_token,
         expert_bytes=stored.experts.bytes / census.experts,
         expert_parameters=stored.experts.parameters / census.experts,
-        grouped_from_tokens=BATCHED_TOKENS if hardware.stack == "metal" else _VECTOR_TOKENS + 1,
+        grouped_from_tokens=BATCHED_TOKENS if hardware.stack == "metal" else 1,
         state_bytes=state_bytes(deployment),
         state_flops=8 * deployment.model.state_elements,
         residual_elements=hidden * census.blocks / 2,
@@ -210,6 +228,7 @@ def _sizes(deployment: Deployment) -> Sizes:
         expert_layers=census.expert_layers,
         recurrent_layers=census.recurrent_layers,
         score_bytes_per_flop=0.0 if deployment.flash_attention else 4 / (2 * head_dims),
+        kv_bytes_per_flop=longest.read_bytes / longest.prefill_flops if longest else 0.0,
         micro_batch=deployment.micro_batch or deployment.stack.engine.micro_batch or 1,
         gpus=1 if placement.offloads else deployment.pp,
         layers_on_gpu=placement.layers,
@@ -228,49 +247,40 @@ def family(hardware: Hardware) -> str:
     return "nvidia" if hardware.stack == "cuda" else merged.get(hardware.arch, hardware.arch)
 
 
+def _packing(weights: WeightFormat) -> str:
+    return "16-bit" if weights.family == "float" else "k-quant" if weights.k_quant else "plain"
+
+
 def _recipe(deployment: Deployment) -> Recipe:
-    engine, stored = deployment.stack.engine, deployment.stored
-    chip = family(deployment.hardware)
+    engine, chip, packing = deployment.stack.engine, family(deployment.hardware), _packing(deployment.stack.weights)
     backend = "mlx" if engine.name == "mlx" else deployment.backend
-
-    def named(base: str, *kinds: str) -> tuple[str, ...]:
-        return (f"local.{base}", *(f"local.{base}.{kind}" for kind in (*kinds, *engine.traits)))
-
-    def packing(weights: WeightFormat) -> str:
-        return "16-bit" if weights.family == "float" else "k-quant" if weights.k_quant else "plain"
-
-    kind = packing(deployment.stack.weights)
-    bandwidth = ("local.host_bandwidth",) if backend == "cpu" else named("bandwidth", backend, chip, kind)
-    bandwidth = (*bandwidth, "profile.bandwidth")
-    matmul = (*named("matmul", chip, backend, kind, f"{kind}.{chip}", f"{backend}.{chip}"), "profile.matmul")
-    kernel = (*named("kernel", backend, chip)[1:], "profile.layer_time")
-    experts = (backend, chip, packing(stored.experts.format))
+    host = ("local.host_bandwidth", "profile.bandwidth")
+    bandwidth = host if backend == "cpu" else (*named("local.bandwidth", backend), "profile.bandwidth")
+    kinds = (chip, backend, packing, f"{packing}.{chip}", f"{backend}.{chip}", *engine.traits)
+    matmul = (*named("local.matmul", *kinds), "profile.matmul")
+    kernel = (*factors("local.kernel", backend, chip, *engine.traits), "profile.layer_time")
+    experts = (backend, chip, _packing(deployment.stored.experts.format))
+    plain = ("sharpness", "padding", "expert_skew", "score_passes", "pipelining", "host_tflops")
     return {
+        **{name: (f"local.{name}",) for name in plain},
+        **{
+            name: (f"local.{name}", *kernel)
+            for name in ("step_us", "layer_us", "expert_layer_us", "recurrent_layer_us")
+        },
+        **{name: (f"local.{name}", "profile.activation_time") for name in ("residual_bytes", "routed_bytes")},
         "bandwidth": bandwidth,
-        "expert_bandwidth": (*bandwidth, *named("expert_bandwidth", *experts), "profile.experts"),
-        "sharpness": named("sharpness"),
+        "expert_bandwidth": (*bandwidth, *named("local.expert_bandwidth", *experts), "profile.experts"),
         "matmul": matmul,
-        "expert_matmul": (*matmul, *named("expert_matmul", *experts), "profile.experts"),
-        "padding": named("padding", backend),
-        "expert_padding": named("expert_padding", backend),
-        "vector_ops": (*named("vector_ops", backend, chip), "profile.sequence_time"),
-        "unpack_ops": named("unpack_ops", kind, chip, backend, f"{kind}.{chip}"),
-        "expert_skew": named("expert_skew"),
-        "kv_bandwidth": (*named("kv_bandwidth", backend, chip), "profile.kv_bandwidth"),
-        "decode_attention": (*named("decode_attention", backend, chip), "profile.kv_bandwidth"),
-        "prefill_attention": (*named("prefill_attention", backend, chip), "profile.attention"),
-        "recurrent_prefill": (*named("recurrent_prefill", backend), "profile.attention"),
-        "score_passes": named("score_passes", backend),
-        "decode_score_passes": named("decode_score_passes", backend),
-        "residual_bytes": named("residual_bytes", backend),
-        "routed_bytes": named("routed_bytes", backend),
-        "step_us": ("local.step_us", *kernel),
-        "layer_us": ("local.layer_us", *kernel),
-        "expert_layer_us": (*named("expert_layer_us", backend), *kernel),
-        "recurrent_layer_us": (*named("recurrent_layer_us", backend), *kernel),
-        "sequence_us": (*named("sequence_us", backend), "profile.sequence_time"),
-        "pipelining": named("pipelining", backend),
-        "host_bandwidth": ("local.host_bandwidth", "profile.bandwidth"),
+        "expert_matmul": (*matmul, *named("local.expert_matmul", *experts), "profile.experts"),
+        "expert_padding": named("local.expert_padding", backend),
+        "vector_ops": (*named("local.vector_ops", chip), "profile.sequence_time"),
+        "unpack_ops": named("local.unpack_ops", packing, f"{packing}.{chip}"),
+        "kv_bandwidth": (*named("local.kv_bandwidth", backend), "profile.kv_bandwidth"),
+        "decode_attention": ("local.decode_attention", "profile.kv_bandwidth"),
+        "prefill_attention": (*named("local.prefill_attention", backend, chip), "profile.attention"),
+        "query_tile": (*named("local.query_tile", chip), "profile.attention"),
+        "recurrent_prefill": ("local.recurrent_prefill", "profile.attention"),
+        "sequence_us": ("local.sequence_us", "profile.sequence_time"),
+        "host_bandwidth": host,
         "host_copy": ("local.host_copy", "profile.link"),
-        "host_tflops": ("local.host_tflops",),
     }

@@ -14,7 +14,7 @@ from inferplan.units import GIB
 _MAC_SMALL_GIB = 32  # up to this size macOS lets the GPU have two thirds of the RAM, and above it three quarters
 _UNIFIED_SHARE = 0.93  # what Linux leaves free on a DGX Spark or a Strix Halo
 _CPU_SHARE = 0.9  # the rest is left to the system
-_LOCAL_RUNTIME_GIB = 0.5  # the driver's context and its libraries' work space
+_CONTEXT_GIB = 0.5  # what vLLM finds taken when it starts: its own CUDA context
 _LOGIT_BYTES = 4
 
 
@@ -54,15 +54,17 @@ def memory_of(deployment: Deployment, settings: Settings) -> Memory:
     constants = constants_with(deployment.profile)
     extra_gib = deployment.profile.extra_overhead_gib if deployment.profile else 0.0
     if deployment.stack.engine.local:
-        return _local_memory(deployment, settings, extra_gib)
+        return _local_memory(deployment, settings, constants, extra_gib)
     weights = _serving_weights_gib(deployment, constants)
     activations = _serving_activations_gib(deployment, settings, constants)
-    overhead = max(0.0, _serving_overhead_gib(deployment, constants) + extra_gib)
+    overhead = _serving_overhead_gib(deployment, constants)
     total = deployment.hardware.memory_gib
     visible = total - constants.product(("memory.driver_gib", f"memory.driver_gib.{deployment.hardware.stack}"))
     if deployment.hardware.unified or deployment.hardware.stack == "cpu":
         visible = total * gpu_share(deployment.hardware)
     usable = max(0.0, _usable_gib(deployment, visible, weights, activations, overhead, constants))
+    # A profile moves the pool by `extra_gib`, whatever the engine's rule.
+    usable, overhead = min(total, usable + max(0.0, -overhead - extra_gib)), max(0.0, overhead + extra_gib)
     return Memory(weights, max(0.0, usable - weights - activations - overhead), activations, overhead, usable, total)
 
 
@@ -80,7 +82,7 @@ def _usable_gib(
         return min(visible, taken + fraction * (visible - taken))
     if measures_margin(deployment):
         margin = max(3.0 if deployment.hardware.stack == "rocm" else 1.0, 0.75 * activations)
-        return min((deployment.memory_fraction or 1.0) * visible, visible - _LOCAL_RUNTIME_GIB - margin)
+        return min((deployment.memory_fraction or 1.0) * visible, visible - _CONTEXT_GIB - margin)
     return fraction * visible
 
 
@@ -133,7 +135,7 @@ def gpu_share(hardware: Hardware) -> float:
     return _CPU_SHARE if hardware.stack == "cpu" else _UNIFIED_SHARE if hardware.unified else 1.0
 
 
-def _local_memory(deployment: Deployment, settings: Settings, extra_gib: float) -> Memory:
+def _local_memory(deployment: Deployment, settings: Settings, constants: Constants, extra_gib: float) -> Memory:
     """llama.cpp leaves the lookup tables in RAM, which on a unified machine or a CPU is the same memory."""
     hardware, stored, placement = deployment.hardware, deployment.stored, placement_of(deployment)
     discrete = not hardware.unified and hardware.stack != "cpu"
@@ -146,7 +148,8 @@ def _local_memory(deployment: Deployment, settings: Settings, extra_gib: float) 
 
     weights = on_gpus / deployment.pp / GIB
     activations = _local_buffer_bytes(deployment, settings) / GIB
-    overhead = max(0.0, (_LOCAL_RUNTIME_GIB if discrete else 0.0) + extra_gib)
+    runtime_gib = constants["memory.driver_gib"] + constants["memory.runtime_gib"] if discrete else 0.0
+    overhead = max(0.0, runtime_gib + extra_gib)
     usable = hardware.memory_gib * (deployment.memory_fraction or gpu_share(hardware))
     pool = max(0.0, usable - weights - activations - overhead)
     return Memory(weights, pool, activations, overhead, usable, hardware.memory_gib, in_ram / GIB)

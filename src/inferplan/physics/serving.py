@@ -9,7 +9,19 @@ from inferplan.formats import WeightFormat
 from inferplan.hardware import Hardware
 from inferplan.physics.attention import state_bytes
 from inferplan.physics.offload import device_bandwidth_gb_s
-from inferplan.physics.step import TERA, US, Batch, Formula, Recipe, Terms, experts_touched, roofline, smaller
+from inferplan.physics.step import (
+    TERA,
+    US,
+    Batch,
+    Formula,
+    Recipe,
+    Terms,
+    experts_touched,
+    factors,
+    named,
+    roofline,
+    smaller,
+)
 from inferplan.units import GB
 
 _SMALL_MESSAGE_BYTES = 2**21  # below this an all-reduce is far from the link's peak
@@ -32,9 +44,10 @@ class Sizes:
     experts_per_token: float
     expert_bytes: float  # of one expert in each layer that has them
     expert_s_per_token: float
+    expert_shard_width: float  # on one GPU
     expert_spread: float  # 2 ep ln ep: how far the busiest of the ep groups is from the mean
     state_bytes: float
-    state_flops: float  # per prompt token
+    state_elements: float
     residual_elements: float  # per token, over all layers
     routed_elements: float
     layers: float
@@ -61,13 +74,14 @@ class Rates:
     expert_matmul: float
     expert_skew: float
     expert_padding: float
+    expert_edge: float
     expert_imbalance: float
     kv_bandwidth: float
     kv_starvation: float
     state_bandwidth: float
     decode_attention: float
     prefill_attention: float
-    recurrent_prefill: float
+    scan_bytes: float
     residual_bytes: float
     routed_bytes: float
     link_us: float
@@ -126,7 +140,8 @@ def _experts_s(sizes: Sizes, rates: Rates, tokens: float) -> float:
     read_s = touched * sizes.expert_bytes / (sizes.bytes_per_s * rates.expert_bandwidth)
     rows = tokens * sizes.experts_per_token + touched * rates.expert_padding
     busiest: float = 1 + rates.expert_imbalance * (sizes.expert_spread / touched) ** 0.5
-    return busiest * roofline(read_s, rows * sizes.expert_s_per_token / rates.expert_matmul, rates.sharpness)
+    narrow = 1 + rates.expert_edge / sizes.expert_shard_width
+    return busiest * narrow * roofline(read_s, rows * sizes.expert_s_per_token / rates.expert_matmul, rates.sharpness)
 
 
 def _activations_s(sizes: Sizes, rates: Rates, batch: Batch) -> float:
@@ -134,8 +149,8 @@ def _activations_s(sizes: Sizes, rates: Rates, batch: Batch) -> float:
     per_token = sizes.residual_elements * rates.residual_bytes + sizes.routed_elements * rates.routed_bytes
     moved = (batch.decoding + batch.prompt_tokens) * per_token
     moved += (batch.decoding + batch.prompts) * 2 * sizes.state_bytes / rates.state_bandwidth
-    scan_s = batch.prompt_tokens * sizes.state_flops / (sizes.flops_per_s * rates.recurrent_prefill)
-    return moved / sizes.bytes_per_s + scan_s
+    moved += batch.prompt_tokens * sizes.state_elements * rates.scan_bytes
+    return moved / sizes.bytes_per_s
 
 
 def _communication_s(sizes: Sizes, rates: Rates, tokens: float) -> float:
@@ -182,9 +197,10 @@ def _sizes(deployment: Deployment) -> Sizes:
         experts_per_token=census.experts_per_token,
         expert_bytes=stored.experts.bytes / expert_shares,
         expert_s_per_token=seconds["experts"] / expert_shares,
+        expert_shard_width=census.expert_width * deployment.ep / (tp * deployment.attention_dp),
         expert_spread=2 * deployment.ep * math.log(deployment.ep),
         state_bytes=state_bytes(deployment),
-        state_flops=8 * deployment.model.state_elements / tp,
+        state_elements=deployment.model.state_elements / tp,
         residual_elements=hidden * census.blocks / 2,
         routed_elements=hidden * census.experts_per_token * census.expert_layers,
         layers=census.blocks / 2,
@@ -228,57 +244,41 @@ def family(hardware: Hardware) -> str:
 
 def _recipe(deployment: Deployment) -> Recipe:
     hardware, stored, engine = deployment.hardware, deployment.stored, deployment.stack.engine
-    chip, stack, link = family(hardware), hardware.stack, hardware.link
-    software = (engine.name, *engine.traits)
-
-    def named(base: str, *kinds: str) -> tuple[str, ...]:
-        return (base, *(f"{base}.{kind}" for kind in kinds))
+    chip, link, software = family(hardware), hardware.link, (engine.name, *engine.traits)
 
     def matmul(weights: WeightFormat) -> tuple[str, ...]:
         arithmetic = support.arithmetic(hardware, weights)
-        return (*named("matmul", chip, arithmetic, f"{arithmetic}.{chip}", engine.name), "profile.matmul")
-
-    def per_layer(base: str) -> tuple[str, ...]:
-        return (*named(base, stack, *software), *named("kernel", chip, *software)[1:], "profile.layer_time")
-
-    def launch(base: str) -> tuple[str, ...]:
-        return (base, *named("launch", stack, *software)[1:], "profile.launch_time")
+        return (*named("matmul", chip, engine.name, arithmetic, f"{arithmetic}.{chip}"), "profile.matmul")
 
     bandwidth = (*named("bandwidth", chip), "profile.bandwidth")
-    expert_arithmetic = support.arithmetic(hardware, stored.experts.format)
-    expert_kinds = (expert_arithmetic, stored.experts.format.family, chip, *software)
-    kv = "fp8" if deployment.stack.kv.bits < 16 else "16-bit"
+    kernel = (*factors("kernel", chip, *software), "profile.layer_time")
+    launch = (*factors("launch", engine.name), "profile.launch_time")
+    experts = (f"{stored.experts.format.family}.{engine.name}", f"{stored.experts.format.family}.{chip}")
+    attends_in = ["fp8"] if deployment.stack.kv.bits < 16 and hardware.tflops_8 and chip != "ada" else []
+    plain = ("sharpness", "expert_skew", "expert_padding", "expert_edge", "expert_imbalance", "kv_starvation")
+    per_layer = ("layer_us", "expert_layer_us", "latent_layer_us", "recurrent_layer_us", "sparse_layer_us")
     return {
+        **{name: (name,) for name in (*plain, "scan_bytes", "link_small")},
+        **{name: (name, *kernel) for name in per_layer},
+        **{
+            name: (*named(name, engine.name), *launch)
+            for name in ("launch_us", "launch_expert_us", "launch_recurrent_us")
+        },
         "bandwidth": bandwidth,
         "mixer_matmul": matmul(stored.attention.format),
         "mlp_matmul": matmul(stored.mlp.format),
         "head_matmul": matmul(stored.head.format),
-        "sharpness": ("sharpness",),
-        "expert_bandwidth": (*bandwidth, *named("expert_bandwidth", *expert_kinds), "profile.experts"),
-        "expert_matmul": (*matmul(stored.experts.format), *named("expert_matmul", *expert_kinds), "profile.experts"),
-        "expert_skew": ("expert_skew",),
-        "expert_padding": named("expert_padding", expert_arithmetic),
-        "expert_imbalance": ("expert_imbalance",),
-        "kv_bandwidth": (*named("kv_bandwidth", chip, kv, *software), "profile.kv_bandwidth"),
-        "kv_starvation": named("kv_starvation", stack),
+        "expert_bandwidth": (*bandwidth, *named("expert_bandwidth", *experts), "profile.experts"),
+        "expert_matmul": (*matmul(stored.experts.format), *named("expert_matmul", *experts), "profile.experts"),
+        "kv_bandwidth": (*named("kv_bandwidth", chip, *software), "profile.kv_bandwidth"),
         "state_bandwidth": ("state_bandwidth", "profile.kv_bandwidth"),
-        "decode_attention": (*named("decode_attention", chip), "profile.kv_bandwidth"),
-        "prefill_attention": (*named("prefill_attention", chip, kv, *software), "profile.attention"),
-        "recurrent_prefill": ("recurrent_prefill", "profile.attention"),
-        "residual_bytes": named("residual_bytes", stack, *software),
-        "routed_bytes": named("routed_bytes", stack, *software),
-        "link_us": named("link_us", link, *software),
-        "link_share": (*named("link_share", link, chip, *software), "profile.link"),
-        "link_small": named("link_small", link),
-        "step_us": (*named("step_us", *software), "profile.layer_time"),
-        "layer_us": per_layer("layer_us"),
-        "expert_layer_us": per_layer("expert_layer_us"),
-        "latent_layer_us": per_layer("latent_layer_us"),
-        "recurrent_layer_us": per_layer("recurrent_layer_us"),
-        "sparse_layer_us": per_layer("sparse_layer_us"),
-        "sequence_us": (*named("sequence_us", stack, *software), "profile.sequence_time"),
-        "mixed_layer_us": (*named("mixed_layer_us", *software), "profile.launch_time"),
-        "launch_us": launch("launch_us"),
-        "launch_expert_us": launch("launch_expert_us"),
-        "launch_recurrent_us": launch("launch_recurrent_us"),
+        "decode_attention": ("decode_attention", "profile.kv_bandwidth"),
+        "prefill_attention": (*named("prefill_attention", chip, *attends_in), "profile.attention"),
+        "residual_bytes": ("residual_bytes", "profile.activation_time"),
+        "routed_bytes": ("routed_bytes", "profile.activation_time"),
+        "link_us": (*named("link_us", link), "profile.link_time"),
+        "link_share": (*named("link_share", link), "profile.link"),
+        "step_us": ("step_us", "profile.layer_time"),
+        "sequence_us": (*named("sequence_us", *software), "profile.sequence_time"),
+        "mixed_layer_us": ("mixed_layer_us", "profile.launch_time"),
     }

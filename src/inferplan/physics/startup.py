@@ -154,7 +154,8 @@ def _settings(deployment: Deployment, longest_input: int, longest_tokens: int) -
     if budget is None:
         budget = defaults.batched_tokens
         if not engine.chunked_prefill:
-            budget = max(budget, min(longest_input, max_model_len))
+            # A whole prompt has to fit in one step, beside a token from each sequence that is decoding.
+            budget = max(budget, min(longest_input, max_model_len) + sequences)
         if engine.name == "vllm":
             budget = min(budget, sequences * max_model_len)
         budget = max(budget, sequences, deployment.micro_batch or 1)

@@ -23,12 +23,8 @@ class Batch(NamedTuple):
     expert_tokens: float  # experts take tokens from every attention rank
 
 
-class Attended(NamedTuple):
-    """What attention reads and computes in one step, on that GPU."""
-
-    kv_bytes: float
-    decode_flops: float
-    prefill_flops: float
+# What attention does in one step on that GPU: (KV bytes read, decode FLOPs, prefill FLOPs).
+Attended = tuple[float, float, float]
 
 
 class Terms(NamedTuple):
@@ -59,6 +55,15 @@ class Formula:
     rates_type: Callable[..., Any]
     sizes: Any
     recipe: Recipe
+
+
+def factors(base: str, *kinds: str) -> tuple[str, ...]:
+    return tuple(f"{base}.{kind}" for kind in kinds)
+
+
+def named(base: str, *kinds: str) -> tuple[str, ...]:
+    """A constant and its factors for these kinds of hardware, engine or format."""
+    return (base, *factors(base, *kinds))
 
 
 def step_s(terms: Terms, attended: Attended) -> float:

@@ -19,6 +19,8 @@ FACTORS = {
     "kv_bandwidth": "how fast the KV cache is read",
     "attention": "how fast attention is computed",
     "link": "how fast GPUs exchange data",
+    "link_time": "the fixed time of each exchange",
+    "activation_time": "norms, residuals and other work on each token",
     "layer_time": "the fixed time of each layer",
     "sequence_time": "the time that each sequence adds to a step",
     "launch_time": "the least time of a step with prefill",

@@ -1,0 +1,130 @@
+"""How the predictions compare with the published measurements."""
+
+import math
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from inferplan import checks
+from inferplan.answers.evidence import Evidence, engine_kind, evidence_for
+from inferplan.calibration.measurements import METRICS
+from inferplan.calibration.scores import WAYS, ScoredFigure, ScoredRun, scored_runs
+from inferplan.deployment import Deployment
+from inferplan.hardware import catalog_hardware
+from inferplan.models import catalog_model
+from inferplan.records import Record, Result
+
+__all__ = ["GROUPINGS", "Accuracy", "Score", "ScoreLine", "accuracy", "scored_runs"]
+
+GROUPINGS = ("source", "hardware", "engine", "model-kind")
+NEVER_CHECKED = (
+    "random arrivals and percentiles (one run on a CPU aside)",
+    "prefix caching, CacheBlend and routing (a few published experiments aside)",
+    "speculative decoding, which is not modelled",
+    "serving engines on CPUs, Intel GPUs, Gaudi, and the A10G, L4 and T4",
+    "llama.cpp on a CPU alone, or with a quantized KV cache",
+    "the start-up memory of TensorRT-LLM, and of vLLM after 0.19",
+)
+_NEAREST = 8
+
+
+@dataclass(frozen=True)
+class Score(Record):
+    """Absolute errors in percent, over the runs that measured one metric."""
+
+    runs: int
+    median: float
+    p90: float
+    range_holds: float | None  # the share of measurements inside the range, where it was left out of the fit
+    range_factor: float | None  # the median of high / low
+
+
+@dataclass(frozen=True)
+class ScoreLine(Record):
+    kind: str  # "serving", "local" or "memory"
+    by: str  # one of GROUPINGS, or "all"
+    group: str
+    runs: int
+    scores: dict[str, dict[str, Score]]  # by metric, then by fitted, model_left_out and gpu_left_out
+
+
+@dataclass(frozen=True)
+class Accuracy(Result):
+    lines: tuple[ScoreLine, ...]
+    never_checked: tuple[str, ...]
+    deployment: Deployment | None
+    evidence: Evidence | None
+    nearest: tuple[ScoredRun, ...]  # the measured runs most like the deployment
+
+
+def accuracy(deployment: Deployment | None = None, *, by: str | None = None) -> Accuracy:
+    """The scoreboard: in all, and by each grouping or by the one named. With a deployment, also its nearest runs."""
+    groupings = GROUPINGS if by is None else (checks.one_of("by", by, GROUPINGS),)
+    lines = []
+    for kind in METRICS:
+        runs = [run for run in scored_runs() if run.kind == kind]
+        lines.append(score_line(runs, "all", "all"))
+        for grouping in groupings:
+            groups = defaultdict(list)
+            for run in runs:
+                groups[getattr(run, grouping.replace("-", "_"))].append(run)
+            lines += [score_line(groups[name], grouping, name) for name in sorted(groups)]
+    if deployment is None:
+        return Accuracy(tuple(lines), NEVER_CHECKED, None, None, ())
+    checks.instance("deployment", deployment, Deployment)
+    return Accuracy(tuple(lines), NEVER_CHECKED, deployment, evidence_for(deployment), _nearest(deployment))
+
+
+def score_line(runs: Sequence[ScoredRun], by: str, group: str) -> ScoreLine:
+    """The scores of runs of one kind."""
+    figures = {name: [run.figures[name] for run in runs if name in run.figures] for name in METRICS[runs[0].kind]}
+    scores = {name: {way: _score(its, way) for way in WAYS} for name, its in figures.items() if its}
+    return ScoreLine(runs[0].kind, by, group, len(runs), scores)
+
+
+def _score(figures: list[ScoredFigure], way: str) -> Score:
+    median, p90 = np.percentile([figure.error_percent(way) for figure in figures], [50, 90]).tolist()
+    ranged = [(figure.measured, *bounds) for figure in figures if (bounds := getattr(figure, f"{way}_range", None))]
+    if not ranged:
+        return Score(len(figures), median, p90, None, None)
+    measured, low, high = np.array(ranged).T
+    holds = float(np.mean((low <= measured) & (measured <= high)))
+    return Score(len(figures), median, p90, holds, float(np.median(high / low)))
+
+
+def _nearest(deployment: Deployment) -> tuple[ScoredRun, ...]:
+    """The nearest set-ups, each with its lightest, its middle and its heaviest load."""
+    setups = defaultdict(list)
+    for run in scored_runs():
+        if run.kind == engine_kind(deployment):
+            layout = (run.settings.get(name) for name in ("weights", "tp", "pp"))
+            setups[run.source, run.model, run.hardware, run.engine, *layout].append(run)
+    nearest: list[ScoredRun] = []
+    for runs in sorted(setups.values(), key=lambda runs: _distance(runs[0], deployment)):
+        runs.sort(key=lambda run: (run.load.get("users") or run.load["batch"], run.load["input_tokens"]))
+        nearest += [runs[index] for index in sorted({0, len(runs) // 2, len(runs) - 1})]
+        if len(nearest) >= _NEAREST:
+            break
+    return tuple(nearest)
+
+
+def _distance(run: ScoredRun, deployment: Deployment) -> float:
+    """In factors of e: a different GPU counts about as much as a model of twice the size."""
+    model, card, ours = catalog_model(run.model), catalog_hardware(run.hardware), deployment.hardware
+    ratios = (
+        model.parameters / deployment.model.parameters,
+        model.active_parameters / deployment.model.active_parameters,
+        card.bandwidth_gb_s / ours.bandwidth_gb_s,
+        run.settings.get("tp", 1) / deployment.tp,
+    )
+    differences = (
+        0.7 * (card.name != ours.name),
+        0.6 * (card.arch != ours.arch),
+        1.5 * (card.stack != ours.stack),
+        1.0 * (model.kind != deployment.model.kind),
+        0.5 * (run.engine != deployment.engine),
+        0.4 * (run.settings["weights"] != deployment.weights),
+    )
+    return sum(abs(math.log(ratio)) for ratio in ratios) / 2 + sum(differences)

@@ -1,0 +1,204 @@
+"""Learn from a user's own benchmarks."""
+
+import os
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+from functools import reduce
+from pathlib import Path
+from statistics import median
+from typing import Any
+
+from inferplan import checks, names, units
+from inferplan.calibration.cases import Source, case_of
+from inferplan.calibration.doubts import beyond_limits, contradictions
+from inferplan.calibration.measurements import Case
+from inferplan.calibration.reports import Report, Setup, read_report
+from inferplan.deployment import Deployment
+from inferplan.errors import InferplanError
+from inferplan.files import PathLike
+from inferplan.hardware import Hardware, load_hardware
+from inferplan.models import Model, load_model
+from inferplan.physics import set_up, start
+from inferplan.profiles import Profile, fitted_constants
+from inferplan.records import Record, Result
+
+MAX_RUNS = 1000
+_MOST_POOL_ERROR_SHARE = 0.25  # of the device's memory; a log that is further off is of another set-up
+_UNSTATED_LENGTH = 2048
+
+
+@dataclass(frozen=True)
+class Comparison(Record):
+    measured: float
+    before: float
+    after: float
+
+
+@dataclass(frozen=True)
+class CalibratedRun(Record):
+    name: str  # its file, and its number there if the file has several
+    load: dict[str, Any]
+    figures: dict[str, Comparison]
+
+
+@dataclass(frozen=True)
+class Calibration(Result):
+    """`profile.save(path)` writes the file that `Deployment(profile=...)` and `--profile` take."""
+
+    profile: Profile
+    deployment: Deployment  # of the first run, without the profile
+    runs: tuple[CalibratedRun, ...]
+    median_error_before: dict[str, float]  # by metric, as a share
+    median_error_after: dict[str, float]
+    kv_pool_gib: Comparison | None  # per GPU, where a start-up log gave it
+    notes: tuple[str, ...]
+    warnings: tuple[str, ...]
+
+
+def calibrate(
+    results: PathLike | Iterable[PathLike],
+    *,
+    model: Model | PathLike | None = None,
+    hardware: Hardware | PathLike | None = None,
+    **settings: Any,
+) -> Calibration:
+    """Fit a profile to benchmark reports and start-up logs of one engine on one kind of hardware.
+
+    `model`, `hardware` and any other argument of Deployment say what the files do not, and override what they do.
+    """
+    stated = _stated(model, hardware, settings)
+    reports = _read(results)
+    logged = reduce(Setup.filled_from, (report.setup for report in reports.values() if not report.runs), Setup())
+    warnings = [f"{name}: {warning}" for name, report in reports.items() for warning in report.warnings]
+
+    named: dict[str, Case] = {}
+    pools = []
+    for name, report in reports.items():
+        source = Source(name, stated)
+        for number, run in enumerate(report.runs, 1):
+            label = f"{name} run {number}" if len(report.runs) > 1 else name
+            named[label] = case_of(run, source.deployment(run.setup.filled_from(logged)))
+        if report.setup.kv_gib or report.setup.kv_tokens:
+            pools.append((name, source.deployment(report.setup.filled_from(logged)), report.setup))
+    deployment = _one_setup([*(case.deployment for case in named.values()), *(each for _, each, _ in pools)])
+
+    pool = _logged_pool(*pools[0], warnings) if pools else None
+    profile = Profile(deployment.hardware.name, deployment.engine, fit=fitted_constants().fingerprint)
+    profile = replace(profile, extra_overhead_gib=round(pool.before - pool.measured, 3) if pool else 0.0)
+    named = dict(_usable(named, profile, warnings, required=pool is None))
+    cases = list(named.values())
+    if cases:
+        from inferplan.calibration.tuning import tuned
+
+        profile = replace(tuned(cases, profile), models=tuple(dict.fromkeys(c.deployment.model.name for c in cases)))
+
+    after = [case.under(profile).predict() for case in cases]
+    runs = tuple(_compared(name, case, predicted) for (name, case), predicted in zip(named.items(), after, strict=True))
+    return Calibration(
+        profile=profile,
+        deployment=deployment,
+        runs=runs,
+        median_error_before=_median_errors(runs, "before"),
+        median_error_after=_median_errors(runs, "after"),
+        kv_pool_gib=pool,
+        notes=deployment.notes,
+        warnings=(*warnings, *contradictions(list(named), cases, after), *deployment.warnings),
+    )
+
+
+def _stated(
+    model: Model | PathLike | None, hardware: Hardware | PathLike | None, settings: dict[str, Any]
+) -> dict[str, Any]:
+    known = (Deployment.__init__.__kwdefaults__ or {}).keys() - {"profile"}
+    for name in settings.keys() - known:
+        raise names.unknown("setting", name, known, argument=name)
+    stated = {name: value for name, value in settings.items() if value is not None}
+    if model is not None:
+        stated["model"] = load_model(model)
+    if hardware is not None:
+        stated["hardware"] = load_hardware(hardware)
+    return stated
+
+
+def _read(results: PathLike | Iterable[PathLike]) -> dict[str, Report]:
+    """By file name, or by path where two have the same name. A file given twice counts once."""
+    if not isinstance(results, os.PathLike | Iterable):
+        raise InferplanError(f"results must be a path or several, not {checks.quoted(results)}", argument="results")
+    paths = list(dict.fromkeys(map(Path, [results] if isinstance(results, str | os.PathLike) else results)))
+    if not 0 < len(paths) <= MAX_RUNS:
+        raise InferplanError(f"give from 1 to {MAX_RUNS:,} reports, not {len(paths):,}", argument="results")
+    distinct = len({path.name for path in paths}) == len(paths)
+    reports = {path.name if distinct else str(path): read_report(path) for path in paths}
+    if (runs := sum(len(report.runs) for report in reports.values())) > MAX_RUNS:
+        raise InferplanError(f"the reports hold {runs:,} runs, and the limit is {MAX_RUNS:,}", argument="results")
+    return reports
+
+
+def _one_setup(deployments: list[Deployment]) -> Deployment:
+    setups = list(dict.fromkeys(f"{each.engine} on {each.hardware.name}" for each in deployments))
+    if len(setups) > 1:
+        raise InferplanError(f"a profile is for one engine on one kind of hardware, not {' and '.join(setups[:3])}")
+    if not deployments:
+        raise InferplanError("the files hold no run and no KV pool", argument="results")
+    return deployments[0]
+
+
+def _logged_pool(name: str, deployment: Deployment, setup: Setup, warnings: list[str]) -> Comparison | None:
+    length = deployment.max_model_len or _UNSTATED_LENGTH
+    started = set_up(deployment.replace(kv_tokens=None), longest_input=length, longest_tokens=length)
+    if setup.kv_gib is None and (started.limits.pool.window_tokens or started.limits.pool.state_bytes):
+        warnings.append(
+            f"{name}: its KV pool is in tokens, which misleads for a model with windows or state; not used."
+        )
+        return None
+    measured = setup.kv_gib or (setup.kv_tokens or 0) * started.kv_load_bytes_per_token / units.GIB
+    before = started.memory.spare_gib
+    if abs(before - measured) > _MOST_POOL_ERROR_SHARE * started.memory.total_gib:
+        warnings.append(
+            f"{name}: its KV pool of {units.figure(measured)} GiB is too far from the {units.figure(max(0, before))} "
+            "expected to be used; check the model, its weights, the layout and memory_fraction."
+        )
+        return None
+    return Comparison(measured, before, measured)
+
+
+def _usable(
+    named: dict[str, Case], profile: Profile, warnings: list[str], *, required: bool
+) -> Iterator[tuple[str, Case]]:
+    """The runs that could have happened on this deployment. The others get a warning, or an error if none is left."""
+    problems = {name: problem for name, case in named.items() if (problem := _problem(case.under(profile)))}
+    if required and len(problems) == len(named):
+        reasons = [f"{name}: {problem}" for name, problem in problems.items()] or warnings[-1:]
+        raise InferplanError(f"nothing can be learned from these files; {reasons[0]}")
+    warnings += [f"{name} is left out: {problem}." for name, problem in problems.items()]
+    return ((name, case) for name, case in named.items() if name not in problems)
+
+
+def _problem(case: Case) -> str | None:
+    if not case.measured:
+        return "it has no speed to compare"
+    if case.kind == "local":
+        problem = next(filter(None, (trial.problem for trial in case.trials())), None)
+        return f"it would not fit, being {problem}" if problem else beyond_limits(case)
+    try:
+        workload = case.workload()
+        started = start(case.deployment, longest_input=workload.longest_input, longest_tokens=workload.longest_tokens)
+    except InferplanError as error:
+        return str(error)
+    if workload.input_tokens + workload.output_tokens > started.limits.max_model_len:
+        return f"its requests are longer than the context of {started.limits.max_model_len:,} tokens"
+    return beyond_limits(case)
+
+
+def _compared(name: str, case: Case, after: dict[str, float]) -> CalibratedRun:
+    # A run that fits only with the logged pool has no prediction without it.
+    before = case.predict() or after
+    shared = (metric for metric in case.measured if metric in after and metric in before)
+    figures = {metric: Comparison(case.measured[metric], before[metric], after[metric]) for metric in shared}
+    return CalibratedRun(name, case.load, figures)
+
+
+def _median_errors(runs: tuple[CalibratedRun, ...], when: str) -> dict[str, float]:
+    metrics = dict.fromkeys(metric for run in runs for metric in run.figures)
+    figures = {metric: [run.figures[metric] for run in runs if metric in run.figures] for metric in metrics}
+    return {name: median(abs(getattr(f, when) / f.measured - 1) for f in its) for name, its in figures.items()}

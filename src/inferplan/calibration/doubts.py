@@ -1,0 +1,75 @@
+"""Runs that cannot be right, or cannot all be."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+
+from inferplan import units
+from inferplan.answers.roofline import ceiling_tok_s, peak_tflops, weights_read_bytes
+from inferplan.calibration.measurements import Case
+from inferplan.physics.step import TERA
+
+_DISAGREEMENT = 1.25  # between two runs of one load; the same lab repeats itself within a few percent
+_LEFT_OVER = 0.25  # an error that remains after calibration
+_STEADY = {"tpot_ms", "output_tok_s", "decode_tok_s", "prefill_tok_s"}
+
+
+def beyond_limits(case: Case) -> str | None:
+    """How the run beats the hardware's datasheet, if it does."""
+    deployment, load, measured = case.deployment, case.load, case.measured
+    each_tok_s = (
+        1000 / measured["tpot_ms"] if "tpot_ms" in measured else measured.get("decode_tok_s", 0) / load.get("batch", 1)
+    )
+    ceiling = ceiling_tok_s(deployment) * deployment.attention_dp
+    if each_tok_s > ceiling:
+        return (
+            f"{units.figure(each_tok_s)} tok/s for each user is above the ceiling of {units.figure(ceiling)} that "
+            f"{units.figure(weights_read_bytes(deployment) / units.GB)} GB a token allows; check the hardware and the "
+            "weights, or it used speculative decoding"
+        )
+    served_tok_s = measured.get("output_tok_s", 0) * (1 + load["input_tokens"] / max(1, load["output_tokens"]))
+    tok_s = measured.get("prefill_tok_s") or served_tok_s
+    active = sum(part.parameters for part in deployment.dense_parts)
+    active += deployment.stored.experts.parameters * deployment.census.experts_per_token / deployment.census.experts
+    most = peak_tflops(deployment) * TERA * deployment.gpus / (2 * active)
+    # llama.cpp's INT8 kernels have twice the peak that its constants are a share of.
+    if tok_s > most * (2 if deployment.stack.engine.local else 1):
+        return (
+            f"{units.figure(tok_s)} tokens a second is more than the arithmetic units can compute; check the hardware "
+            "and the layout, or the prompts hit a cache"
+        )
+    return None
+
+
+def contradictions(names: Sequence[str], cases: Sequence[Case], after: Sequence[dict[str, float]]) -> Iterator[str]:
+    """Repeats of one load that disagree, and else the runs that no one profile can match."""
+    repeats = defaultdict(list)
+    for name, case in zip(names, cases, strict=True):
+        load = tuple(value for key, value in sorted(case.load.items()) if key not in ("requests", "spread"))
+        for metric in case.measured.keys() & _STEADY:
+            repeats[case.deployment, load, metric].append((case.measured[metric], name))
+    named = set()
+    for (_, _, metric), runs in sorted(repeats.items(), key=lambda item: item[0][2]):
+        (low, first), (high, second) = min(runs), max(runs)
+        if high > low * _DISAGREEMENT and not {first, second} <= named:
+            named |= {first, second}
+            yield (
+                f"{first} and {second} contradict each other: the same load gave a {metric} of {units.figure(low)} "
+                f"and of {units.figure(high)}."
+            )
+    missed = [
+        name
+        for name, case, predicted in zip(names, cases, after, strict=True)
+        if name not in named
+        and any(
+            abs(predicted[m] / case.measured[m] - 1) > _LEFT_OVER
+            for m in case.measured.keys() & predicted.keys() & _STEADY
+        )
+    ]
+    if missed and len(cases) > 1:
+        shown = ", ".join(missed[:3]) + (f" and {len(missed) - 3} more" if len(missed) > 3 else "")
+        yield (
+            f"Still over {_LEFT_OVER:.0%} off: {shown}. The runs contradict each other, or "
+            "some setting differs from what was assumed."
+        )
+    elif missed:
+        yield f"One run moves the constants only part of the way, and {missed[0]} still misses; give three or more."

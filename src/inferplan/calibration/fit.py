@@ -1,0 +1,182 @@
+"""Fit every constant to the published measurements, and cross-validate by whole models and whole GPUs."""
+
+import math
+import tomllib
+from collections import Counter
+from collections.abc import Callable, Sequence
+from concurrent.futures import Executor
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from inferplan.calibration.measurements import DATA, Measurement, published
+from inferplan.calibration.mixes import Floats, Mix, record
+from inferplan.calibration.problem import Errors, Prior, Problem, solve
+from inferplan.errors import DoesNotFit
+from inferplan.profiles import Constants, Profile, fitted_constants
+
+LEFT_OUT = ("model", "hardware")
+# The error beyond which a figure counts as an outlier. TTFT depends on settings that runs often do not record.
+_SCALES = {
+    "tpot_ms": 0.1,
+    "ttft_ms": 0.25,
+    "output_tok_s": 0.1,
+    "decode_tok_s": 0.1,
+    "prefill_tok_s": 0.2,
+    "weights_gib": 0.01,
+    "kv_gib": 0.01,
+}
+# The runs of one sweep are near copies, so each of n counts as `gain / n ** power`. Chosen by cross-validation.
+_SWEEP_WEIGHT = {"serving": (0.15, 0.15), "local": (1.0, 0.5), "memory": (1.0, 0.5)}
+_OUTDATED_WEIGHT = 0.3
+_ROUNDS = 2  # the schedules are recorded again with the constants of the first
+
+
+@dataclass(frozen=True)
+class Fit:
+    constants: Constants
+    # For each way of leaving out, the prediction of each (row of the table, metric) by a fit that did not see it.
+    left_out: dict[str, dict[tuple[int, str], float]]
+
+
+@dataclass(frozen=True)
+class _Part:
+    """The fit of one kind of measurement. Each figure is a row of the table and a metric."""
+
+    problem: Errors
+    priors: dict[str, Prior]
+    figures: list[tuple[int, str]]
+    weights: Floats
+
+    def solve(self, start: Floats, without: Floats | None = None) -> Floats:
+        scales = np.array([_SCALES[metric] for _, metric in self.figures])
+        return solve(self.problem, self.priors, self.weights * (1 if without is None else 1 - without), scales, start)
+
+
+def read_priors() -> dict[str, dict[str, Prior]]:
+    tables = tomllib.loads((DATA / "priors.toml").read_text(encoding="utf-8"))
+    return {kind: {name: Prior(*pair) for name, pair in table.items()} for kind, table in tables.items()}
+
+
+def fit(executor: Executor, say: Callable[[str], None]) -> Fit:
+    """Memory goes first, since the size of the KV pool shapes the schedules."""
+    priors = read_priors()
+    values = {name: float(prior.value) for table in priors.values() for name, prior in table.items()}
+    values["memory.graphs_gib"] = _typical_graphs_gib()
+    left_out: dict[str, dict[tuple[int, str], float]] = {by: {} for by in LEFT_OUT}
+    for kind in ("memory", "local", "serving"):
+        rows = [index for index, row in enumerate(published()) if row.kind == kind]
+        for number in range(_ROUNDS):
+            say(f"{kind}: round {number + 1} of {_ROUNDS}, {len(rows):,} runs")
+            part = _part(kind, rows, Constants(dict(values)), priors[kind], executor)
+            logs = part.solve(np.log([values[name] for name in priors[kind]]))
+            values |= {name: float(f"{math.exp(log):.4g}") for name, log in zip(priors[kind], logs, strict=True)}
+        for by in LEFT_OUT:
+            say(f"{kind}: leaving out each {by}")
+            left_out[by] |= _cross_validate(part, logs, by, executor)
+    return Fit(Constants(values), left_out)
+
+
+def constants_without_each_model(executor: Executor) -> dict[str, Constants]:
+    """The serving constants as they would be if one model had never been measured."""
+    fitted, priors = fitted_constants(), read_priors()["serving"]
+    rows = [index for index, row in enumerate(published()) if row.kind == "serving"]
+    part = _part("serving", rows, fitted, priors, executor)
+    folds = _folds(part, "model")
+    solved = executor.map(partial(part.solve, np.log([fitted[name] for name in priors])), folds.values(), chunksize=4)
+    return {
+        model: Constants({**fitted.values, **dict(zip(priors, np.exp(logs).tolist(), strict=True))})
+        for model, logs in zip(folds, solved, strict=True)
+    }
+
+
+def _typical_graphs_gib() -> float:
+    """The logged versions leave CUDA graphs out of their budget, but print their size."""
+    sizes = [row.measured["graphs_gib"] for row in published() if "graphs_gib" in row.measured]
+    return round(float(np.median([size for size in sizes if size > 0])), 2)
+
+
+def _part(kind: str, rows: list[int], constants: Constants, priors: dict[str, Prior], executor: Executor) -> _Part:
+    problem: Errors
+    if kind == "memory":
+        figures = [(row, name) for row in rows for name in published()[row].scored_metrics()]
+        problem = _MemoryProblem(figures, constants, tuple(priors))
+    else:
+        recorded = zip(rows, executor.map(partial(_record, constants), rows, chunksize=16), strict=True)
+        mixes = {row: mix for row, mix in recorded if mix}
+        figures = [(row, figure.metric) for row, mix in mixes.items() for figure in mix.figures]
+        problem = Problem(list(mixes.values()), constants, tuple(priors))
+    return _Part(problem, priors, figures, _weights(kind, figures))
+
+
+def _record(constants: Constants, row: int) -> Mix | None:
+    try:
+        return record(published()[row].case().under(Profile(_constants=constants)))
+    except DoesNotFit:
+        return None
+
+
+def _weights(kind: str, figures: Sequence[tuple[int, str]]) -> Floats:
+    gain, power = _SWEEP_WEIGHT[kind]
+    rows = [(published()[row], metric) for row, metric in figures]
+    sweeps = Counter((row.sweep, metric) for row, metric in rows)
+    shares = [_OUTDATED_WEIGHT if row.outdated else 1 for row, _ in rows]
+    return np.array(shares) * [gain / sweeps[row.sweep, metric] ** power for row, metric in rows]
+
+
+def _folds(part: _Part, by: str) -> dict[str, Floats]:
+    """For each model or GPU, 1 for its figures and 0 for the others."""
+    rows = [published()[row] for row, _ in part.figures]
+    groups = np.array([getattr(row, by) for row in rows])
+    return {name: 1.0 * (groups == name) for name in sorted({getattr(row, by) for row in rows if not row.outdated})}
+
+
+def _cross_validate(part: _Part, logs: Floats, by: str, executor: Executor) -> dict[tuple[int, str], float]:
+    rows = [published()[row] for row, _ in part.figures]
+    folds = list(_folds(part, by).values())
+    predictions = {}
+    for fold, errors in zip(folds, executor.map(partial(_errors_without, part, logs), folds, chunksize=4), strict=True):
+        for index in np.flatnonzero(fold):
+            metric = part.figures[index][1]
+            # The error of a rate is that of its time, turned over.
+            ratio = math.exp(-errors[index] if metric.endswith("tok_s") else errors[index])
+            predictions[part.figures[index]] = rows[index].measured[metric] * ratio
+    return predictions
+
+
+def _errors_without(part: _Part, logs: Floats, fold: Floats) -> Floats:
+    return part.problem.errors(part.solve(logs, without=fold))
+
+
+class _MemoryProblem:
+    """Memory is all but linear in its constants, so one set of slopes serves for a round."""
+
+    _NUDGE = 0.01
+
+    def __init__(self, figures: list[tuple[int, str]], constants: Constants, free: tuple[str, ...]) -> None:
+        self.free = free
+        self._start = np.array([constants[name] for name in free])
+        rows: list[Measurement] = [published()[row] for row, _ in figures]
+        self._measured = np.array([row.measured[metric] for row, (_, metric) in zip(rows, figures, strict=True)])
+
+        def predict(changes: dict[str, float]) -> Floats:
+            profile = Profile(_constants=Constants({**constants.values, **changes}))
+            sizes = {row: published()[row].case().under(profile).predict() for row in dict(figures)}
+            return np.array([sizes[row][metric] for row, metric in figures])
+
+        self._predicted = predict({})
+        nudged = np.array([predict({name: constants[name] * (1 + self._NUDGE)}) for name in free]).T
+        self._gib_per_unit = (nudged - self._predicted[:, None]) / (self._NUDGE * self._start)
+
+    def errors(self, logs: Floats) -> Floats:
+        errors: Floats = np.log(self._gib(logs) / self._measured)
+        return errors
+
+    def slopes(self, logs: Floats) -> Floats:
+        slopes: Floats = self._gib_per_unit * np.exp(logs) / self._gib(logs)[:, None]
+        return slopes
+
+    def _gib(self, logs: Floats) -> Floats:
+        sizes: Floats = np.maximum(self._predicted + self._gib_per_unit @ (np.exp(logs) - self._start), 0.01)
+        return sizes

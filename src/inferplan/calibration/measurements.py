@@ -1,0 +1,135 @@
+"""Measured runs: the published ones that the constants are fitted to, and the predictions to set beside them."""
+
+import csv
+from dataclasses import dataclass, replace
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from inferplan.answers.simulate import run_simulation
+from inferplan.answers.speed import Ask, Trial, try_out
+from inferplan.deployment import Deployment
+from inferplan.errors import InferplanError
+from inferplan.models import catalog_model
+from inferplan.profiles import Profile
+from inferplan.workloads import Workload
+
+DATA = Path(__file__).with_name("data")
+TABLE = DATA / "measurements.csv"
+COLUMNS = ("kind", "source", "model", "hardware", "settings", "load", "measured", "date", "origin")
+METRICS = {
+    "serving": ("tpot_ms", "ttft_ms", "output_tok_s"),
+    "local": ("decode_tok_s", "prefill_tok_s"),
+    "memory": ("weights_gib", "kv_gib"),
+}
+_TEXT = ("engine", "engine_version", "backend", "weights", "kv")
+
+
+@dataclass(frozen=True)
+class Case:
+    """A deployment, what it was asked to do, and what was measured.
+
+    The load of a "serving" case holds the arguments of Workload. That of a "local" one is a lock-step batch: prefill
+    of `input_tokens` after `cached_tokens`, and decode of `output_tokens` from a context of `decode_start`.
+    """
+
+    kind: str
+    deployment: Deployment
+    load: dict[str, Any]
+    measured: dict[str, float]
+
+    def under(self, profile: Profile | None) -> "Case":
+        return replace(self, deployment=self.deployment.replace(profile=profile))
+
+    def workload(self) -> Workload:
+        return Workload(**self.load)
+
+    def trials(self) -> tuple[Trial, Trial]:
+        """Of prefill, and of decode."""
+        load = self.load
+        prefill = Ask(max(1, load["input_tokens"]), 1, load["batch"], load["cached_tokens"])
+        decode = Ask(max(1, load["decode_start"]), max(1, load["output_tokens"]), load["batch"])
+        return try_out(self.deployment, prefill), try_out(self.deployment, decode)
+
+    def predict(self) -> dict[str, float]:
+        """What inferplan answers. Empty where it refuses, or says that it does not fit."""
+        try:
+            return {"serving": self._serving, "local": self._local, "memory": self._memory}[self.kind]()
+        except InferplanError:
+            return {}
+
+    def _serving(self) -> dict[str, float]:
+        run = run_simulation(self.deployment, self.workload(), itl=False)
+        means = {name: stats.mean for name, stats in (("tpot_ms", run.tpot_ms), ("ttft_ms", run.ttft_ms)) if stats}
+        return means | {"output_tok_s": run.output_tok_s} if run.completed else {}
+
+    def _local(self) -> dict[str, float]:
+        prefill, decode = self.trials()
+        if prefill.problem or decode.problem:
+            return {}
+        return {
+            "prefill_tok_s": 1000 * prefill.ask.batch * prefill.ask.input_tokens / prefill.prefill_ms(),
+            "decode_tok_s": 1000 * decode.ask.batch / decode.tpot_ms(),
+        }
+
+    def _memory(self) -> dict[str, float]:
+        memory = try_out(self.deployment, Ask(16, 16)).started.memory
+        return {"weights_gib": memory.weights_gib, "kv_gib": memory.kv_pool_gib}
+
+
+@dataclass(frozen=True)
+class Measurement:
+    """One row of the published table."""
+
+    kind: str
+    source: str
+    model: str
+    hardware: str
+    settings: dict[str, Any]
+    load: dict[str, Any]
+    measured: dict[str, Any]
+    date: str
+    origin: str
+
+    @property
+    def engine(self) -> str:
+        return str(self.settings["engine"])
+
+    @property
+    def outdated(self) -> bool:
+        """Speeds from builds of local engines before 2025 help the fit, but are not scored."""
+        return self.kind == "local" and "" < self.date < "2025"
+
+    @property
+    def sweep(self) -> tuple[object, ...]:
+        """What the runs of one sweep over loads and layouts share."""
+        return self.source, self.model, self.hardware, *map(self.settings.get, ("engine", "backend", "weights"))
+
+    def scored_metrics(self) -> list[str]:
+        return [] if self.outdated else [name for name in METRICS[self.kind] if self.measured.get(name, 0) > 0]
+
+    def case(self) -> Case:
+        return Case(
+            self.kind, Deployment(catalog_model(self.model), self.hardware, **self.settings), self.load, self.measured
+        )
+
+
+@cache
+def published() -> tuple[Measurement, ...]:
+    with TABLE.open(encoding="utf-8", newline="") as file:
+        rows: list[dict[str, Any]] = list(csv.DictReader(file))
+    return tuple(
+        Measurement(**row | {name: _pairs(row[name]) for name in ("settings", "load", "measured")}) for row in rows
+    )
+
+
+def _pairs(cell: str) -> dict[str, Any]:
+    return {name: _value(name, text) for name, text in (pair.split("=") for pair in cell.split())}
+
+
+def _value(name: str, text: str) -> str | float:
+    if name in _TEXT:
+        return text
+    if text in ("true", "false"):
+        return text == "true"
+    return int(text) if text.isdigit() else float(text)

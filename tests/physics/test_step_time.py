@@ -1,0 +1,99 @@
+import random
+
+import pytest
+
+from inferplan import Deployment, estimate
+from inferplan.calibration.fit import read_priors
+from inferplan.calibration.measurements import published
+from inferplan.hardware import accelerators
+from inferplan.physics import Cost
+from inferplan.physics.attention import Span
+from inferplan.physics.cost import FRONT_END
+from inferplan.physics.lockstep import decode_ps, prefill_steps
+from inferplan.physics.step import experts_touched
+from inferplan.profiles import FACTORS, fitted_constants
+
+SETUPS = [
+    ("llama-3.1-8b", "h100", {}),
+    ("gpt-oss-120b", "h200", {"tp": 2, "ep": 2}),
+    ("gemma-3-27b", "4xl40s", {"tp": 2, "pp": 2}),
+    ("deepseek-v3.2", "8xh200", {"attention_dp": 8, "ep": 8}),
+    ("deepseek-v4-flash", "4xh200", {}),
+    ("qwen3.8-27b", "rtx-4090", {"gpu_layers": 30}),
+    ("gemma-3-4b", "m4-pro", {"engine": "mlx"}),
+]
+
+
+@pytest.mark.parametrize(("model", "hardware", "settings"), SETUPS)
+def test_a_decode_line_is_exactly_its_steps(model, hardware, settings):
+    cost, draw = Cost(Deployment(model, hardware, **settings), 2048), random.Random(0)
+    for _ in range(40):
+        batch, prompt, steps = draw.randint(1, 70), draw.choice([1, 100, 1000, 2000]), draw.randint(1, 90)
+        singly = [cost.step_ps(batch, batch * (prompt + 1 + step), ()) for step in range(steps)]
+        assert decode_ps(cost, batch, prompt, steps) == sum(singly)
+        assert singly == sorted(singly)
+        assert cost.step_ps(batch, batch * prompt, [(0, 512)]) > cost.step_ps(batch, batch * prompt, ())
+
+
+def test_attended_pairs_are_those_counted_one_by_one():
+    draw = random.Random(0)
+    for _ in range(300):
+        cap, cached, new = draw.choice([None, 1, 7, 50]), draw.randrange(60), draw.randrange(1, 60)
+        counted = sum(min(position, cap or position) for position in range(cached + 1, cached + new + 1))
+        assert Span(cap, 0, 0, 0).pairs(cached, new) == counted
+
+
+def test_experts_touched_are_those_of_random_picks():
+    draw = random.Random(0)
+    picked = [len({expert for _ in range(20) for expert in draw.sample(range(128), 8)}) for _ in range(400)]
+    assert experts_touched(128, 8, 20, skew=1) == pytest.approx(sum(picked) / 400, rel=0.01)
+    assert experts_touched(128, 8, 1, skew=0.7) == pytest.approx(8)
+
+
+def test_prefill_steps_cover_every_token():
+    for budget, batch, tokens in ((2048, 3, 1000), (100, 1, 7), (512, 40, 9000)):
+        steps = prefill_steps(budget, batch, tokens, cached_tokens=5)
+        assert sum(times * new for times, chunks in steps for _, new in chunks) == pytest.approx(batch * tokens)
+        assert all(5 <= cached <= cached + new <= tokens + 5 for _, chunks in steps for cached, new in chunks)
+
+
+def test_a_slowed_cost_is_slower_by_that_much():
+    cost = Cost(Deployment("llama-3.1-8b", "h100"), 2048)
+    for step in ((8, 8000, ()), (8, 8000, [(0, 300)])):
+        assert cost.slowed(1.15).step_ps(*step) == pytest.approx(1.15 * cost.step_ps(*step), rel=1e-4)
+
+
+def test_the_link_decides_what_tensor_parallelism_costs():
+    def prefill_gain(card):
+        one, four = (estimate(Deployment("llama-3.1-8b", card, tp=tp), 8000, 10).prefill_tok_s for tp in (1, 4))
+        return four / one
+
+    assert prefill_gain("h100-pcie") < 0.75 * prefill_gain("h100") < 3
+
+
+def test_a_pipeline_is_no_faster_for_one_user_but_serves_more():
+    def rate(pp, batch):
+        return estimate(Deployment("llama-3.1-8b", "l40s", pp=pp), 2000, 100, batch=batch).decode_tok_s
+
+    assert rate(2, 1) == pytest.approx(rate(1, 1), rel=0.02)
+    assert rate(2, 64) == pytest.approx(2 * rate(1, 32), rel=0.02)
+
+
+def test_no_hardware_reads_or_multiplies_faster_than_its_datasheet():
+    for card in accelerators():
+        for weights in ("bf16", None):
+            if card.stack != "gaudi" or weights:
+                recipe = Cost(Deployment("gpt-oss-20b", card, weights=weights), 512).formula.recipe
+                shares = [name for name in recipe if name.endswith(("bandwidth", "matmul", "attention"))]
+                assert max(fitted_constants().product(recipe[name]) for name in shares) <= 1, card.name
+
+
+def test_every_constant_and_profile_factor_is_used():
+    rows = {row.sweep: row for row in published() if row.kind != "memory"}.values()
+    deployments = [*(row.case().deployment for row in rows), Deployment("llama-3.1-8b", "a100", weights="int8")]
+    recipes = [FRONT_END, *(Cost(deployment, 512).formula.recipe for deployment in deployments)]
+    used = {name for recipe in recipes for names in recipe.values() for name in names}
+    priors = read_priors()
+    assert (priors["serving"].keys() | priors["local"].keys()) - used == set()
+    assert {name.removeprefix("profile.") for name in used if name.startswith("profile.")} == FACTORS.keys()
+    assert fitted_constants().values.keys() == {"memory.graphs_gib"}.union(*priors.values())
