@@ -69,3 +69,4 @@ def settled(page):
     """Waits until the page that is showing has its answer, with every chart drawn."""
     page.wait_for_selector(".answer[aria-busy=false]:visible")
     page.wait_for_selector(".chart[data-figure]:not([data-drawn]):visible", state="detached")
+    page.evaluate("new Promise((resolve) => requestAnimationFrame(() => setTimeout(resolve, 50)))")  # any new size

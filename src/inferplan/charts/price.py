@@ -109,9 +109,9 @@ def _marks(price: Price, metric: str, shade: str, clear_tok_s: float | None) -> 
             _hover(", ".join(name for name in tiers if tiers[name] == point), point) for point in tiers.values()
         ],
     )
-    if point := price.at_slo:
-        hover = [_hover("Your target", point)]
-        yield dots([point.tok_s], [getattr(point, metric)], shade, marker={"size": 14}, hovertext=hover)
+    if chosen := price.at_slo:
+        hover = [_hover("Your target", chosen)]
+        yield dots([chosen.tok_s], [getattr(chosen, metric)], shade, marker={"size": 14}, hovertext=hover)
 
 
 def _hover(title: str, point: Point) -> str:

@@ -34,7 +34,7 @@ def histogram(run: Simulation, metric: str) -> Figure:
     """The share of served requests at each `ttft_ms`, `tpot_ms` or `e2e_ms`, with the target's limit."""
     values, limits = _values_ms(run, metric), _limits_ms(run, metric)
     x_axis = log_axis("", [values.min(), values.max(), *limits], short_time, most_ticks=4)
-    edges = np.logspace(*x_axis["range"], num=_BINS + 1)
+    edges = np.logspace(x_axis["range"][0], x_axis["range"][1], _BINS + 1)
     counts = np.histogram(values, edges)[0]
     hover = [
         f"{units.duration(low)} to {units.duration(high)}: {units.plural(int(count), 'request')}"
@@ -71,8 +71,11 @@ def percentiles(runs: Mapping[str, Simulation], metric: str) -> Figure:
         if name in curves
     ]
     ends = [float(ms) for curve in curves.values() for ms in (curve[0], curve[-1])]
-    y_axis = axis("Requests", range=[0, 102], ticksuffix="%", dtick=25)
-    return figure(traces, log_axis("", [*ends, *limits], short_time, most_ticks=5), y_axis, 260, **_marked(limits))
+    margin = {"l": 44, "r": 14, "t": 20, "b": 26, "autoexpand": False}
+    y_axis = axis(range=[0, 102], ticksuffix="%", dtick=25)
+    return figure(
+        traces, log_axis("", [*ends, *limits], short_time, most_ticks=5), y_axis, 230, margin=margin, **_marked(limits)
+    )
 
 
 def _values_ms(run: Simulation, metric: str) -> Floats:

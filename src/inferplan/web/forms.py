@@ -154,7 +154,10 @@ def workload(arguments: Arguments, context: Context) -> Workload:
     if "trace" in arguments and context.trace is not None:
         _refuse(arguments, "a trace, which brings its own requests", {"preset": str}, LENGTHS, SHAPE)
         pace = among(arguments, PACE)
-        options = among(arguments, REPLAY) | {"requests": pace.pop("requests", None), "limit_mib": limits.UPLOAD_MIB}
+        options: Arguments = among(arguments, REPLAY) | {
+            "requests": pace.pop("requests", None),
+            "limit_mib": limits.UPLOAD_MIB,
+        }
         try:
             replay = Workload.from_trace_data(context.trace.data, context.trace.name, **options)
         except InferplanError as error:
@@ -180,9 +183,9 @@ def target(arguments: Arguments) -> SLO | None:
     """A limit beside a tier takes the place of the tier's own."""
     stated = among(arguments, TARGET)
     tier = stated.pop("tier", None)
-    has_limits = bool(stated.keys() & {"ttft_ms", "tok_s", "e2e_s"})
     if tier is not None:
-        return replace(SLO.tier(tier), **stated, **({"name": None} if has_limits else {}))
+        slo = replace(SLO.tier(tier), **stated)
+        return replace(slo, name=None) if stated.keys() & {"ttft_ms", "tok_s", "e2e_s"} else slo
     if list(stated) == ["percentile"]:
         raise InferplanError("percentile needs a limit to apply to", argument="percentile")
     return SLO(**stated) if stated else None

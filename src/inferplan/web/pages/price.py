@@ -38,7 +38,7 @@ def answer(values: Arguments, context: Context, progress: Progress) -> Reply:
         except DoesNotFit as error:
             problems[suffix] = str(error)
     if results:
-        left_out = [f"Left out {deployments[suffix].describe()}: {problem}" for suffix, problem in problems.items()]
+        left_out = [f"Left out: {problem}" for problem in problems.values()]
         html = view(list(results.values()), left_out)
     else:
         html = misfit.for_workload(deployments[""], Workload(**forms.lengths(arguments)), problems[""])

@@ -31,7 +31,7 @@ def reply(view: Html, commands: Sequence[str], result: object, arguments: Argume
 
 def command(name: str, arguments: Arguments, context: Context, *, model_as_flag: bool = False) -> str:
     """Each argument as its flag, quoted for this machine's shell."""
-    flags = arguments | {"profile": context.profile_path}
+    flags: Arguments = arguments | {"profile": context.profile_path}
     if flags.pop("config", None):
         flags["model"] = forms.PASTED_NAME
     if context.trace:

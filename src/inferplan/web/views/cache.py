@@ -39,7 +39,7 @@ def _compared(curves: Mapping[str, CacheCurve], comparison: CacheComparison) -> 
     return join(
         parts.headline(None, parts.setup(run.deployment), opening.rstrip("."), lead=rest),
         parts.card("Caches, on the same requests", parts.table("Caches", headers, rows), about=simulate.question(run)),
-        parts.ranges_and_trust(parts.trust(run.evidence)),
+        parts.trust(run.evidence),
         parts.warnings(comparison.warnings),
         simulate.percentiles_card({option.title: option.simulation for option in options}),
         _reuse_card(curves),

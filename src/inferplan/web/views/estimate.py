@@ -23,7 +23,7 @@ def view(result: Estimate) -> Html:
             parts.key(f"{units.figure(1000 / result.tpot_ms)} tokens a second"),
         ),
         _stats(result, result.tpot_ms),
-        parts.ranges_and_trust(parts.trust(result.evidence)),
+        parts.trust(result.evidence),
         parts.warnings(result.warnings),
         misfit.memory_card(result),
         _why(result),

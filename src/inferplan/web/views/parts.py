@@ -74,7 +74,9 @@ def stat(title: str, value: str, unit: str = "", detail: str = "") -> Html:
 
 
 def ranged_stat(title: str, value: float | None, bounds: Bounds | None, show: Show, unit: str = "") -> Html | None:
-    return None if value is None else stat(title, show(value), unit, between(bounds, show) if bounds else "")
+    return (
+        None if value is None else stat(title, show(value), unit, f"likely {between(bounds, show)}" if bounds else "")
+    )
 
 
 def stats(*figures: Content) -> Html:
@@ -102,7 +104,10 @@ def table(title: str, headers: Sequence[str], rows: Iterable[Sequence[Content]],
     head = tag(
         "tr", tag("th", headers[0], scope="col"), (tag(f"th{kind[i]}", headers[i], scope="col") for i in columns)
     )
-    body = (tag("tr", tag("th", row[0], scope="row"), (tag(f"td{kind[i]}", row[i]) for i in columns)) for row in cells)
+    body = (
+        tag("tr", tag("th", row[0], scope="row"), (tag(f"td{kind[i]}", row[i], data_name=headers[i]) for i in columns))
+        for row in cells
+    )
     whole = tag("table", tag("thead", head), tag("tbody", body))
     return tag("div.table", whole, role="group", aria_label=title, tabindex=0)
 
@@ -151,10 +156,6 @@ def evidence_badge(evidence: Evidence) -> Html:
 
 def trust(evidence: Evidence, subject: str = "") -> Html:
     return tag("p.trust", evidence_badge(evidence), tag("span", f"{subject}: " if subject else "", evidence.text))
-
-
-def ranges_and_trust(*evidence: Html) -> Html:
-    return tag("div.trusts", *evidence, tag("p.aside", "Each range should hold a real measurement 4 times in 5."))
 
 
 def price_notes(deployments: Iterable[Deployment]) -> list[str]:

@@ -22,7 +22,7 @@ _MOST_NAMED = 3
 
 
 def view(plan: Plan) -> Html:
-    options = {str(rank): option for rank, option in enumerate(plan.options, 1)}
+    options = {f"Option {rank}": option for rank, option in enumerate(plan.options, 1)}
     if options:
         opening = _answer(plan)
     else:
@@ -125,7 +125,7 @@ def _refusal(plan: Plan) -> Html:
 def _options_card(options: Mapping[str, Option], api_usd: float | None, title: str) -> Html | None:
     if not options:
         return None
-    rows = {f"{name}. {_fleet(option)}" if name.isdigit() else name: option for name, option in options.items()}
+    rows = {f"{name}: {_fleet(option)}": option for name, option in options.items()}
     description = "The cost of each option. The list below gives the figures."
     return parts.card(
         title,
@@ -143,7 +143,7 @@ def _option(name: str, option: Option, *, is_open: bool) -> Html:
         "summary",
         tag(
             "span.what",
-            tag("b", f"{name}{'.' if name.isdigit() else ':'} {_fleet(option)}"),
+            tag("b", tag("span.rank", name), " ", _fleet(option)),
             tag("small", ", ".join([gpus, units.plural(deployment.replicas, "replica"), *layout])),
             tag("span.badges", badges),
         ),

@@ -23,7 +23,7 @@ def view(results: Sequence[Price], left_out: Sequence[str] = ()) -> Html:
     whose = {text: ", ".join(name for name in prices if prices[name].evidence.text == text) for text in evidence}
     return join(
         _answer(first) if alone else _comparison(prices),
-        parts.ranges_and_trust(*(parts.trust(evidence[text], whose[text] * (len(whose) > 1)) for text in evidence)),
+        tag("div.trusts", (parts.trust(evidence[text], whose[text] * (len(whose) > 1)) for text in evidence)),
         parts.warnings([*left_out, *attributed({name: price.warnings for name, price in prices.items()})]),
         _curves_card(prices),
         None if alone else _side_by_side(prices),
@@ -106,8 +106,12 @@ def _comparison(prices: Mapping[str, Price]) -> Html:
     costs = {name: point.usd_per_m_output for name, point in met.items() if point.usd_per_m_output is not None}
     models = " and ".join(dict.fromkeys(price.deployment.model.name for price in prices.values()))
     answer: list[Content] = ["None of these meets the target, even for one user"]
+    lead = parts.target(_target(first, target))
     if costs:
         best = min(costs, key=costs.__getitem__)
+        dearest = met[best].ranges["usd_per_m_output"][1]
+        if close := [name for name in costs if name != best and costs[name] < dearest]:
+            lead += f" Its range reaches past {' and '.join(close)}, so measure before you choose."
         among = " of those with a price" if len(costs) < len(met) else ""
         answer = [
             f"{best} is the cheapest{among}, at ",
@@ -118,7 +122,7 @@ def _comparison(prices: Mapping[str, Price]) -> Html:
         best = max(met, key=lambda name: met[name].users)
         answer = [f"{best} carries the most: ", parts.key(units.plural(met[best].users, "user"))]
     subject = f"{models} on {len(prices)} deployments"
-    return parts.headline(None, subject, answer, lead=parts.target(_target(first, target)))
+    return parts.headline(None, subject, answer, lead=lead)
 
 
 def _curves_card(prices: Mapping[str, Price]) -> Html:
@@ -139,8 +143,9 @@ def _side_by_side(prices: Mapping[str, Price]) -> Html:
     rows = []
     for index, (name, price) in enumerate(prices.items()):
         hourly = "no price" if price.usd_per_hour is None else f"{units.usd(price.usd_per_hour)}/hour"
-        title = parts.cell([parts.swatch(colour(index)), name], hourly)
-        rows.append([title, *_cells(points[name]), price.limits[target]])
+        rows.append(
+            [parts.cell([parts.swatch(colour(index)), name], hourly), *_cells(points[name]), price.limits[target]]
+        )
     title = "At your target" if target == "slo" else f"At the {target} tier"
     return parts.card(title, parts.table(title, ["Deployment", *_HEADERS], rows, words=[6]))
 

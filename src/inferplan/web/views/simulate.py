@@ -33,7 +33,7 @@ def view(run: Simulation) -> Html:
     return join(
         parts.headline(_marks(run), parts.setup(run.deployment), answer, lead=question(run)),
         _stats(run),
-        parts.ranges_and_trust(parts.trust(run.evidence)),
+        parts.trust(run.evidence),
         parts.warnings(run.warnings),
         _latency_card(run),
         _time_card(run),
@@ -67,7 +67,9 @@ def _stats(run: Simulation) -> Html:
         )
     return parts.stats(
         on_target,
-        parts.ranged_stat("Mean first token", run.ttft_ms and run.ttft_ms.mean, run.ranges["ttft_ms"], units.duration),
+        parts.ranged_stat(
+            "Mean first token", run.ttft_ms.mean if run.ttft_ms else None, run.ranges["ttft_ms"], units.duration
+        ),
         parts.ranged_stat("Output in all", run.output_tok_s, run.ranges["output_tok_s"], units.figure, "tok/s"),
         parts.ranged_stat(
             "A million output tokens", run.usd_per_m_output, run.ranges.get("usd_per_m_output"), units.usd
@@ -117,7 +119,7 @@ def routers_view(comparison: RouterComparison) -> Html:
     rows = [
         [
             *opening_cells(index, name, run),
-            parts.ranged(run.tpot_ms and run.tpot_ms.mean, run.ranges.get("tpot_ms"), units.duration),
+            parts.ranged(run.tpot_ms.mean if run.tpot_ms else None, run.ranges.get("tpot_ms"), units.duration),
             parts.ranged(run.output_tok_s, run.ranges["output_tok_s"]),
             parts.ranged(run.usd_per_m_output, run.ranges.get("usd_per_m_output"), units.usd),
         ]
@@ -127,7 +129,7 @@ def routers_view(comparison: RouterComparison) -> Html:
     return join(
         parts.headline(_marks(best), parts.setup(best.deployment), opening.rstrip("."), lead=lead),
         parts.card("Routers, on the same requests", parts.table("Routers", headers, rows)),
-        parts.ranges_and_trust(parts.trust(best.evidence)),
+        parts.trust(best.evidence),
         parts.warnings(attributed({name: run.warnings for name, run in runs.items()})),
         percentiles_card(runs),
         parts.assumed(*_load_notes(best), *best.notes, *parts.price_notes([best.deployment])),
@@ -144,8 +146,8 @@ def opening_cells(index: int, name: str, run: Simulation) -> list[Content]:
         [parts.swatch(colour(index)), name],
         None if attainment is None else parts.badge(parts.percent(attainment), "good" if run.slo_met else "bad"),
         f"{run.cached_share:.0%}",
-        parts.ranged(run.ttft_ms and run.ttft_ms.mean, run.ranges.get("ttft_ms"), units.duration),
-        run.ttft_ms and units.duration(run.ttft_ms.p99),
+        parts.ranged(run.ttft_ms.mean if run.ttft_ms else None, run.ranges.get("ttft_ms"), units.duration),
+        units.duration(run.ttft_ms.p99) if run.ttft_ms else None,
     ]
 
 

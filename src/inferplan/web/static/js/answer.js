@@ -17,7 +17,12 @@ export class Answer {
     this.notice = h("p", { class: "notice", role: "status" });
     this.spoken = h("p", { class: "unseen", role: "status" });
     this.view = h("div", { class: "view" }, empty);
-    this.element = h("section", { class: "answer", "aria-label": "Answer" }, this.status, this.notice, this.spoken, this.view);
+    // On a phone the answer is below the form, so its first line stays in sight until the rest is.
+    this.peek = h("button", { class: "peek", type: "button", onclick: () => this.element.scrollIntoView() });
+    const parts = [this.status, this.notice, this.spoken, this.view, this.peek];
+    this.element = h("section", { class: "answer", "aria-label": "Answer" }, parts);
+    const below = ([{ isIntersecting }]) => (this.peek.hidden = isIntersecting);
+    new IntersectionObserver(below, { rootMargin: "100000px 0px -110px 0px" }).observe(this.element);
   }
 
   /** Asks after `delayMs`, and drops any earlier question at once. */
@@ -48,8 +53,8 @@ export class Answer {
 
   async #fetch(values, signal) {
     try {
-      const { html } = await ask(this.path, values, signal, (share) => signal.aborted || (this.progress.value = share));
-      if (!signal.aborted) this.#show(html, values);
+      const reply = await ask(this.path, values, signal, (share) => signal.aborted || (this.progress.value = share));
+      if (!signal.aborted) this.#show(reply, values);
     } catch (error) {
       if (signal.aborted) return;
       if (!(error instanceof Refusal)) throw error;
@@ -57,16 +62,16 @@ export class Answer {
     }
   }
 
-  #show(html, values) {
+  #show(reply, values) {
     this.#asking = null;
     this.form.showError(null);
     this.element.classList.remove("stale");
     this.#tell("");
-    patch(this.view, html);
-    this.spoken.textContent = this.view.querySelector("h2").textContent;
+    patch(this.view, reply.html);
+    this.peek.textContent = this.spoken.textContent = this.view.querySelector("h2").textContent;
     drawCharts(this.view);
     this.#setBusy(false);
-    this.element.dispatchEvent(new CustomEvent("answered", { detail: values }));
+    this.element.dispatchEvent(new CustomEvent("answered", { detail: { values, reply } }));
   }
 
   #cancel() {

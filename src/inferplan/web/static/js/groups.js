@@ -177,7 +177,7 @@ export function onward(answer, targets) {
   const links = h("nav", { class: "onward", "aria-label": "Go on with this question" });
   answer.element.append(links);
   answer.element.addEventListener("answered", ({ detail }) => {
-    const link = ([name, [label, state]]) => h("a", { class: "button", href: addressOf(name, { ...state, ...detail }) }, `${label} →`);
+    const link = ([name, [label, state]]) => h("a", { class: "button", href: addressOf(name, { ...state, ...detail.values }) }, `${label} →`);
     links.replaceChildren(...Object.entries(targets).map(link));
   });
 }

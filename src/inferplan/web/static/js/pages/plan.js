@@ -15,7 +15,7 @@ export function mount(root, page) {
   const { choices } = page;
   const action = "Find the cheapest";
   const invitation = "It tries every instance, layout and format in the catalog, and simulates the ones that could win.";
-  return tool(root, page, {
+  const plan = tool(root, page, {
     title: "Plan",
     about: "What is the cheapest way to meet a target?",
     path: "/api/plan",
@@ -77,4 +77,12 @@ export function mount(root, page) {
       ),
     ],
   });
+
+  // A job has a deadline in place of a latency target.
+  function onPace({ target }) {
+    const [from, to] = target.value === "job" ? ["realtime", "batch"] : ["batch", "realtime"];
+    if (target.name === "pace" && plan.form.values().tier === from) plan.form.set({ tier: to });
+  }
+  plan.form.element.addEventListener("input", onPace, true);
+  return plan;
 }

@@ -1,0 +1,65 @@
+"""Take the README's pictures of the web app, or with --review, one of every page at both widths and in both themes.
+
+    python scripts/screenshots.py [--review FOLDER]
+
+It needs Chromium, as the browser tests do. The pictures look as intended where the font Inter is installed.
+"""
+
+import argparse
+import itertools
+import sys
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[1]
+sys.path.insert(0, str(ROOT / "tests"))
+
+from browser import PHONE, WIDE, chromium, running_ui, settled, watched_page  # noqa: E402
+
+# Each with the last of the answer's cards that it shows.
+README = {
+    "estimate": ("/estimate?model=qwen3.8-27b&hardware=l40s&weights=fp8&input_tokens=4000&batch=8", 1),
+    "price": ("/price?model=llama-3.3-70b&hardware=h200-sxm&weights=fp8&output_tokens=500&tok_s=30", 0),
+}
+REVIEW = {
+    **{name: path for name, (path, _) in README.items()},
+    "too-large": "/estimate?model=llama-3.3-70b&hardware=rtx-4090",
+    "plan": "/plan?rate=20",
+    "simulate": "/simulate?tier=realtime&requests=2000",
+    "accuracy": "/accuracy",
+}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("--review", type=Path, metavar="FOLDER")
+    folder = parser.parse_args().review
+    with running_ui() as server, chromium() as browser:
+        if folder:
+            review(browser, server.address, folder)
+        else:
+            for_readme(browser, server.address, ROOT / "docs" / "images")
+
+
+def for_readme(browser, address, folder):
+    for name, (path, last_card) in README.items():
+        with watched_page(browser, address, color_scheme="light") as page:
+            page.goto(path)
+            settled(page)
+            card = page.locator(".card").nth(last_card).bounding_box()
+            clip = {"x": 0, "y": 0, "width": WIDE["width"], "height": card["y"] + card["height"] + 15}
+            page.screenshot(path=folder / f"{name}.png", clip=clip, full_page=True, animations="disabled")
+
+
+def review(browser, address, folder):
+    for name, path in REVIEW.items():
+        with watched_page(browser, address) as page:
+            page.goto(path)
+            for theme, (width, viewport) in itertools.product(("light", "dark"), (("wide", WIDE), ("phone", PHONE))):
+                page.emulate_media(color_scheme=theme)
+                page.set_viewport_size(viewport)
+                settled(page)
+                page.screenshot(path=folder / f"{name}-{width}-{theme}.png", full_page=True, animations="disabled")
+
+
+if __name__ == "__main__":
+    main()

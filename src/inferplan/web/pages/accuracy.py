@@ -1,0 +1,39 @@
+"""Accuracy."""
+
+from inferplan import checks
+from inferplan.calibration.accuracy import GROUPINGS, score_line, scored_runs
+from inferplan.calibration.scores import WAYS, ScoredRun
+from inferplan.web import forms
+from inferplan.web.forms import Arguments, Context
+from inferplan.web.pages.reply import Reply, command, reply
+from inferplan.web.views.accuracy import METRICS, view
+from inferplan.web.workers import Progress
+
+_FILTERS = forms.kinds("source hardware engine model_kind model")
+_FIELDS = forms.kinds("metric way by") | _FILTERS
+
+
+def answer(values: Arguments, context: Context, progress: Progress) -> Reply:
+    arguments = forms.read(values, _FIELDS)
+    metric, way = _choice(arguments, "metric", list(METRICS)), _choice(arguments, "way", list(WAYS))
+    by, filters = _choice(arguments, "by", list(GROUPINGS)), forms.among(arguments, _FILTERS)
+    measured = [run for run in scored_runs() if metric in run.figures]
+    runs = _matching(measured, filters)
+    # Each menu offers what the other filters leave.
+    menus = {
+        name: sorted({getattr(run, name) for run in _matching(measured, filters | {name: None})}) for name in _FILTERS
+    }
+    # The command has no filters, but lists each group of the one that is set.
+    grouping = next((name for name in GROUPINGS if list(filters) == [name.replace("-", "_")]), by)
+    commands = [command("accuracy", {"by": grouping}, Context())]
+    score = score_line(runs, "all", "all") if runs else None
+    return reply(view(runs, metric, way, by.replace("-", "_")), commands, score, {}) | {"menus": menus}
+
+
+def _choice(arguments: Arguments, name: str, choices: list[str]) -> str:
+    spelled = {choice.replace("_", "-"): choice for choice in choices}
+    return spelled[checks.one_of(name, arguments.get(name, choices[0]), spelled)]
+
+
+def _matching(runs: list[ScoredRun], filters: Arguments) -> list[ScoredRun]:
+    return [run for run in runs if all(value in (None, getattr(run, name)) for name, value in filters.items())]
