@@ -53,10 +53,15 @@ class Flow:
             fed = limits.max_batched_tokens
         return max(1, min(self.pool_holds, limits.max_num_seqs, math.ceil(fed)))
 
+    @cached_property
+    def intake_rate(self) -> float:
+        """The server parses and tokenizes one request at a time."""
+        return PS_PER_S / max(1, self._cost.intake_ps(round(self._request.fresh_tokens + self._request.cached_tokens)))
+
     def rate(self, running: int) -> float:
         """Requests a second."""
         step_s, prompt_s = self._seconds(running)
-        return running / (self._request.output_tokens * step_s + running * prompt_s)
+        return min(self.intake_rate, running / (self._request.output_tokens * step_s + running * prompt_s))
 
     def tpot_s(self, running: int) -> float:
         step_s, prompt_s = self._seconds(running)

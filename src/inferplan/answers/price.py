@@ -32,7 +32,7 @@ class Price(Result):
     tiers: dict[str, Point | None]  # the cheapest point that meets each; None if even one user misses
     at_slo: Point | None
     # For each tier, and for "slo", what stops it: "first token", "speed per user" or "answer time" (the latency
-    # limits), or else "KV pool", "arithmetic" or "batch limit".
+    # limits), or else "KV pool", "arithmetic", "batch limit" or "front end".
     limits: dict[str, str]
     saving: str  # what a relaxed target would save
     evidence: Evidence
@@ -81,7 +81,7 @@ def price(
         tiers={name: points[name] for name in TIERS},
         at_slo=points.get("slo"),
         limits=limits,
-        saving=_saving(points, limits["batch"]),
+        saving=_saving(points, limits),
         evidence=evidence_for(deployment),
         notes=(*deployment.notes, *bench.started.notes, *_notes(bench)),
         warnings=(*deployment.warnings, *bench.started.warnings),
@@ -111,7 +111,7 @@ def _curve(bench: Bench, grid: list[int], marked: set[int]) -> tuple[Point, ...]
     return tuple(curve)
 
 
-def _saving(points: dict[str, Point | None], full_limit: str) -> str:
+def _saving(points: dict[str, Point | None], limits: dict[str, str]) -> str:
     name = next(name for name in ("slo", *TIERS) if points.get(name))
     start = points[name]
     assert start is not None
@@ -128,7 +128,9 @@ def _saving(points: dict[str, Point | None], full_limit: str) -> str:
         return f"Relaxing {label} {'; '.join(gains)}."
     if name == "batch":
         return "Even one user misses the realtime and async tiers, so this deployment suits only batch work."
-    limit = full_limit if full_limit == "arithmetic" else f"the {full_limit}"
+    if limits[name] != limits["batch"]:
+        return f"A looser target than {label} saves next to nothing: throughput is already near its highest."
+    limit = limits[name] if limits[name] == "arithmetic" else f"the {limits[name]}"
     return f"A looser target than {label} saves nothing: the limit is {limit}, not latency."
 
 

@@ -110,6 +110,8 @@ class Bench:
         flow, most = self._flow, self._flow.most_running
         most_rate = flow.rate(most)
         level = 1 + flow.largest(lambda running: flow.rate(running) < _NEARLY_FULL * most_rate)
+        if most_rate == flow.intake_rate:
+            return min(most, 2 * level), "front end"
         computing = max(flow.input_share(most), self._arithmetic_share(most_rate, self._replica.gpus))
         if computing > 0.5 and level < 0.8 * most:
             return level, "arithmetic"

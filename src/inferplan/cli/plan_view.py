@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 
 from inferplan import units
+from inferplan.answers.attribution import attributed
 from inferplan.answers.plan import Option, Plan
 from inferplan.cli import output, tables
 from inferplan.cli.output import Span, Text
@@ -196,21 +197,18 @@ def _reasons(plan: Plan, most: int | None) -> None:
 
 def _footer(plan: Plan, options: dict[str, Option], notes: list[str], *, warn: bool = True) -> None:
     """What holds for only some of the options says which."""
-    warnings = [*(plan.warnings if warn else plan.model.warnings), *_by_option(options, lambda each: each.warnings)]
-    own = _by_option(options, lambda each: (*each.notes, f"Price: {each.price_note}"))
-    credit = [plan.price_credit] if any(each.deployment.hardware.instance for each in options.values()) else []
-    credit = credit or [plan.price_credit] * any("median" in each.price_note for each in options.values())
+    doubts = attributed({name: option.warnings for name, option in options.items()})
+    warnings = [*(plan.warnings if warn else plan.model.warnings), *doubts]
+    own = attributed({name: option.notes for name, option in options.items()})
+    prices: dict[str, list[str]] = {}
+    for name, option in options.items():
+        prices.setdefault(option.price_note, []).append(name)
+    dates = [f"({', '.join(names)}) " * (len(prices) > 1) + f"Price: {note}" for note, names in prices.items()]
+    listed = any(option.deployment.hardware.instance or "median" in option.price_note for option in options.values())
+    credit = [*dates, *([plan.price_credit] if listed else [])]
     first = next(iter(options.values()), None)
     evidence = f"{first.deployment.hardware.title}: {first.evidence.text}" if first else ""
     output.footer(map(_in_words, warnings), map(_in_words, [*notes, *plan.notes, *own, *credit]), evidence)
-
-
-def _by_option(options: dict[str, Option], sentences: Callable[[Option], Sequence[str]]) -> list[str]:
-    names: dict[str, list[str]] = {}
-    for name, option in options.items():
-        for sentence in dict.fromkeys(sentences(option)):
-            names.setdefault(sentence, []).append(name)
-    return [text if len(each) == len(options) else f"[{', '.join(each)}] {text}" for text, each in names.items()]
 
 
 def _tiers_verdict(best: dict[str, Option]) -> Iterator[str | Span]:

@@ -58,6 +58,12 @@ class Demand:
         least = min(workload.count, _SHOWN_REQUESTS) if replicas <= MOST_SIMULATED_REPLICAS else 0
         return self._part(self.busiest, replicas, in_flight, max(least, _LEAST_REQUESTS))
 
+    @staticmethod
+    def longer(workload: Workload) -> Workload | None:
+        """More of the same load, to settle a close call. A trace has no more."""
+        count = min(4 * workload.count, _MOST_REQUESTS // 2)
+        return None if workload.is_trace or count < 2 * workload.count else workload.with_load(requests=count)
+
     def _part(self, workload: Workload, replicas: int, in_flight: float, least: int) -> tuple[int, Workload]:
         simulated = min(replicas, MOST_SIMULATED_REPLICAS)
         if replicas > _VERY_LARGE_FLEET:
@@ -65,6 +71,8 @@ class Demand:
         share = simulated / replicas
         if workload.is_trace:
             least = max(_SHOWN_REQUESTS, round(workload.count * share) if workload.rate else 0)
+        elif workload.has_sharing and workload.rate:
+            least = max(least, min(workload.count, _SHOWN_REQUESTS))  # caches fill, and chats get to their later turns
         count = _length(self.slo, workload, in_flight * simulated, least)
         if share == 1:
             return simulated, workload if count == workload.count else workload.with_load(requests=count)
@@ -105,9 +113,13 @@ def demand_of(workload: Workload, slo: SLO, *, margin: float, spare: int, reuse:
 
 
 def _sample_of(workload: Workload) -> Workload:
+    """Where prompts share text, one that is long and slow enough to show all of the reuse that any run could."""
     if workload.is_job or _is_replay(workload):
         return workload.with_load(requests=min(workload.count, _SHOWN_REQUESTS))
-    return workload.with_load(requests=_LEAST_REQUESTS)
+    if not workload.has_sharing:
+        return workload.with_load(requests=_LEAST_REQUESTS)
+    count = min(max(workload.count, _SHOWN_REQUESTS), _MOST_REQUESTS)
+    return workload.with_load(rate=workload.rate and min(workload.rate, 1.0), requests=count)
 
 
 @lru_cache(maxsize=8)

@@ -18,6 +18,7 @@ MOST_REPLICAS = MAX_REPLICAS // 2  # which leaves room for spare ones
 _EXACT_REPLICAS = 50  # larger fleets are sized to within one part in this many
 _NEARLY_IDLE = 0.02  # requests in flight on a replica, below which more replicas cannot help
 _LEAST_COLD_LIFETIMES = 8
+_DOUBT = 2.5  # standard deviations of a count of misses
 
 
 @dataclass(frozen=True)
@@ -68,11 +69,22 @@ def show_service(started: Started, demand: Demand, replicas: int) -> Simulation:
 
 
 def missed_on(started: Started, demand: Demand, replicas: int) -> str | None:
-    """What goes wrong on so many replicas with the margin; None if nothing does."""
-    missed = _missed(started, demand, *demand.trial(replicas, _in_flight(started, demand, replicas)), steady=True)
+    """What goes wrong on so many replicas with the margin; None if nothing does.
+
+    Where about as many requests miss as the target allows, luck could decide, so a longer run does.
+    """
+    simulated, workload = demand.trial(replicas, _in_flight(started, demand, replicas))
+    longer = demand.longer(workload)
+    allowed = _allowed_misses(demand, workload)
+    doubt = _DOUBT * math.sqrt(allowed) if longer else 0
+    run = _run(started, demand, simulated, workload, steady=True, most_misses=int(allowed + doubt))
+    if longer and run.completed + run.rejected == workload.count and abs(_misses(run) - allowed) < doubt:
+        run = _run(started, demand, simulated, longer, steady=True)
+    missed = _fault(run, demand, steady=True)
     if missed or not demand.confirms:
         return missed
-    return _missed(started, demand, *_shown_run(started, demand, replicas))
+    simulated, workload, steady = _shown_run(started, demand, replicas)
+    return _fault(_run(started, demand, simulated, workload, steady=steady), demand, steady=steady)
 
 
 def _shown_run(started: Started, demand: Demand, replicas: int) -> tuple[int, Workload, bool]:
@@ -83,29 +95,42 @@ def _shown_run(started: Started, demand: Demand, replicas: int) -> tuple[int, Wo
     return simulated, workload, steady
 
 
-def _missed(started: Started, demand: Demand, simulated: int, workload: Workload, steady: bool) -> str | None:
-    slo = demand.slo
-    run = run_simulation(
-        started.deployment.replace(replicas=simulated),
+def _run(
+    started: Started, demand: Demand, replicas: int, workload: Workload, *, steady: bool, most_misses: int = 0
+) -> Simulation:
+    """With the margin. It stops early once it is sure to fail."""
+    return run_simulation(
+        started.deployment.replace(replicas=replicas),
         workload,
-        slo,
+        demand.slo,
         slowdown=demand.slowdown,
         steady=steady,
         requests=requests_of(workload),
         itl=False,
-        most_misses=int(workload.count * (100 - slo.percentile) / 100 + 1e-9),
+        most_misses=max(most_misses, _allowed_misses(demand, workload)),
         started=started,
     )
-    if run.slo_met and not (steady and _falls_behind(run, workload)):
+
+
+def _allowed_misses(demand: Demand, workload: Workload) -> int:
+    return int(workload.count * (100 - demand.slo.percentile) / 100 + 1e-9)
+
+
+def _misses(run: Simulation) -> int:
+    return round((1 - (run.slo_attainment or 0)) * (run.completed + run.rejected))
+
+
+def _fault(run: Simulation, demand: Demand, *, steady: bool) -> str | None:
+    if run.slo_met and not (steady and _falls_behind(run)):
         return None
     if run.preemptions and run.peak_kv_share > 0.97:
         return "KV pool"
-    late = run.completed > (run.slo_attainment or 0) * (run.completed + run.rejected) + 0.5
-    return missed_limit(run, slo) if late and not run.overloaded else "throughput"
+    return missed_limit(run, demand.slo) if _misses(run) > run.rejected and not run.overloaded else "throughput"
 
 
-def _falls_behind(run: Simulation, workload: Workload) -> bool:
+def _falls_behind(run: Simulation) -> bool:
     """A queue can grow too slowly to show in its waits, and still be served at less than the rate of arrival."""
+    workload = run.workload
     if workload.rate is None or workload.is_trace:
         return False
     return run.busy_share > 0.99 and run.requests_per_s * workload.count < 0.98 * workload.rate * run.completed
