@@ -127,9 +127,7 @@ def _bound(flow: Flow, demand: Demand, slowdown: float, budget: int, most_sequen
 
 def _sequences(flow: Flow, demand: Demand) -> int:
     """Admitting more than the pool holds only leads to preemptions. Where lengths vary, short requests need slots."""
-    workload = demand.workload
-    alike = workload.longest_tokens < 1.2 * (workload.input_tokens + workload.output_tokens)
-    return flow.pool_holds if alike else max(LEAST_SEQUENCES, math.ceil(1.1 * flow.pool_holds))
+    return flow.pool_holds if demand.alike else max(LEAST_SEQUENCES, math.ceil(1.1 * flow.pool_holds))
 
 
 def _longest_wait_s(slo: SLO) -> float:

@@ -43,6 +43,12 @@ class Demand:
         return self.busiest.rate or self.busiest.users or self.workload.count
 
     @property
+    def alike(self) -> bool:
+        """Whether requests are all of about one length."""
+        workload = self.workload
+        return workload.longest_tokens < 1.2 * (workload.input_tokens + workload.output_tokens)
+
+    @property
     def least_load(self) -> float:
         return self.load * (1 - self.rejected_share)
 
@@ -61,7 +67,7 @@ class Demand:
     @staticmethod
     def longer(workload: Workload) -> Workload | None:
         """More of the same load, to settle a close call. A trace has no more."""
-        count = min(4 * workload.count, _MOST_REQUESTS // 2)
+        count = min(3 * workload.count, _MOST_REQUESTS // 2)
         return None if workload.is_trace or count < 2 * workload.count else workload.with_load(requests=count)
 
     def _part(self, workload: Workload, replicas: int, in_flight: float, least: int) -> tuple[int, Workload]:

@@ -138,15 +138,19 @@ def entries_of(candidates: Iterable[Candidate], demand: Demand, runner: Runner, 
         deployment = candidate.started.deployment
         changes = len(precision_changes(deployment))
         member = {"unchanged": not changes, "measured": groups and evidence_for(deployment).level in WELL_MEASURED}
+        bounds = bounds_of(candidate, demand)
+        # A small budget is slow to simulate, so it waits for the usual one to set a ceiling.
+        likely = max(_costs(candidate, bound, demand)[1] for bound in bounds)
         entries += [
             Entry(
                 candidate,
                 bound,
-                *_costs(candidate, bound, demand),
+                least=_costs(candidate, bound, demand)[0],
+                likely=likely,
                 preference=(changes, deployment.pp, deployment.gpus_per_replica, -bound.budget, order),
                 groups=tuple(group for group, belongs in member.items() if belongs and groups),
             )
-            for bound in bounds_of(candidate, demand)
+            for bound in bounds
         ]
     return entries
 

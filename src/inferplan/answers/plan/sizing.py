@@ -18,7 +18,6 @@ MOST_REPLICAS = MAX_REPLICAS // 2  # which leaves room for spare ones
 _EXACT_REPLICAS = 50  # larger fleets are sized to within one part in this many
 _NEARLY_IDLE = 0.02  # requests in flight on a replica, below which more replicas cannot help
 _LEAST_COLD_LIFETIMES = 8
-_DOUBT = 2.5  # standard deviations of a count of misses
 
 
 @dataclass(frozen=True)
@@ -76,9 +75,12 @@ def missed_on(started: Started, demand: Demand, replicas: int) -> str | None:
     simulated, workload = demand.trial(replicas, _in_flight(started, demand, replicas))
     longer = demand.longer(workload)
     allowed = _allowed_misses(demand, workload)
-    doubt = _DOUBT * math.sqrt(allowed) if longer else 0
-    run = _run(started, demand, simulated, workload, steady=True, most_misses=int(allowed + doubt))
-    if longer and run.completed + run.rejected == workload.count and abs(_misses(run) - allowed) < doubt:
+    deviation = math.sqrt(allowed) if longer else 0
+    # With requests all alike, the next fleet up clears a near miss. With a long tail of them, it may take many more.
+    most_misses = allowed if demand.alike else int(allowed + deviation)
+    run = _run(started, demand, simulated, workload, steady=True, most_misses=most_misses)
+    finished = run.completed + run.rejected == workload.count
+    if longer and finished and allowed - 2 * deviation < _misses(run) <= most_misses:
         run = _run(started, demand, simulated, longer, steady=True)
     missed = _fault(run, demand, steady=True)
     if missed or not demand.confirms:
