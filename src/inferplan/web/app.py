@@ -13,14 +13,14 @@ from starlette.requests import ClientDisconnect
 
 from inferplan.errors import InferplanError
 from inferplan.profiles import load_profile
-from inferplan.web import routes
+from inferplan.web import kitchen, routes
 from inferplan.web.assets import STATIC, plotly_js
 from inferplan.web.forms import Context
 from inferplan.web.guard import Guard
 from inferplan.web.uploads import Uploads
 from inferplan.web.workers import Workers, error_message
 
-PAGES = ("estimate", "price", "plan", "simulate", "accuracy")
+PAGES = ("estimate", "price", "plan", "simulate", "accuracy", "kitchen")
 
 
 def create_app(profile: str | None = None) -> FastAPI:
@@ -33,6 +33,7 @@ def create_app(profile: str | None = None) -> FastAPI:
         app.add_exception_handler(kind, _refused)
 
     app.include_router(routes.router)
+    app.include_router(kitchen.router)
 
     for page in ("", *PAGES):
         app.add_api_route(f"/{page}", lambda: FileResponse(STATIC / "index.html"))

@@ -10,4 +10,5 @@ export const PAGES = {
   plan: { title: "Plan", module: "/static/js/pages/plan.js" },
   simulate: { title: "Simulate", module: "/static/js/pages/simulate.js" },
   accuracy: { title: "Accuracy", module: "/static/js/pages/accuracy.js" },
+  kitchen: { title: "Kitchen", module: "/static/js/pages/kitchen.js" },
 };

@@ -1,0 +1,66 @@
+// Before and after a shift.
+import { h } from "../dom.js";
+import { figure, icon, percent, usd } from "./shapes.js";
+
+export function briefing(shift, start) {
+  const open = h("button", { class: "button primary", type: "button", "data-first": true, onclick: start }, icon("play"), "Open the kitchen");
+  return h(
+    "section",
+    { class: "briefing" },
+    h("p", { class: "eyebrow" }, shift.setup ? "Any model, any GPU" : `Shift ${shift.key}`),
+    h("h2", {}, shift.title),
+    h("p", { class: "story" }, shift.story),
+    h("footer", {}, open, h("p", { class: "muted" }, "60 seconds. You can pause, and change the settings at any time.")),
+  );
+}
+
+/** A whole shift at each number of burners: speed falls as the price does. */
+function tradeoffs({ debrief, least_tok_s, most_usd_per_m }) {
+  const points = debrief.tradeoffs;
+  function chart(title, key, goal, spell) {
+    const most = Math.max(...points.map((point) => point[key]));
+    const column = (point) =>
+      h(
+        "li",
+        { class: point.passed && "passes", title: spell(point[key]) },
+        h("i", { style: `height: ${percent(point[key] / most)}` }),
+        h("span", {}, point.burners, h("span", { class: "unseen" }, ` burners: ${spell(point[key])}${point.passed ? ", passes" : ""}`)),
+      );
+    const line = h("u", { style: `bottom: ${percent(goal / most)}`, "data-label": `goal ${spell(goal)}` });
+    return h("figure", {}, h("figcaption", {}, title), h("div", {}, h("ol", {}, points.map(column)), line));
+  }
+  return h(
+    "div",
+    { class: "tradeoffs" },
+    chart("Speed for each diner, by burners", "diner_tok_s", least_tok_s, (speed) => `${figure(speed)} tok/s`),
+    chart("Cost of a million tokens, by burners", "usd_per_m", most_usd_per_m, usd),
+    h("p", {}, h("span", { class: "k-key passes" }, "passes, if kept for the whole shift")),
+  );
+}
+
+export function debriefing(run, { next, again }) {
+  const { passed, headline, findings, lesson, advice } = run.debrief;
+  const onward = passed && next;
+  return h(
+    "section",
+    { class: `debrief ${passed ? "passed" : "failed"}` },
+    h(
+      "header",
+      {},
+      h("i", {}, icon(passed ? "check" : "cross")),
+      h("h2", { tabindex: -1, "data-first": true }, passed ? "Shift passed" : "Not this time"),
+      h("p", {}, headline),
+    ),
+    advice && h("p", { class: "advice" }, advice),
+    h("div", {}, h("h3", {}, "In your run"), h("ul", {}, findings.map((finding) => h("li", {}, finding)))),
+    h("div", {}, h("h3", {}, run.shift.key === "free" ? "What next" : "Why"), h("p", {}, lesson)),
+    run.debrief.tradeoffs.length > 0 && tradeoffs(run),
+    h(
+      "footer",
+      {},
+      onward && h("a", { class: "button primary", href: `/kitchen?shift=${next.key}` }, `Next: ${next.title}`),
+      h("button", { class: `button ${onward ? "" : "primary"}`, type: "button", onclick: again }, icon("restart"), "Play again"),
+      h("p", { class: "muted" }, "It starts with the settings as they are now."),
+    ),
+  );
+}

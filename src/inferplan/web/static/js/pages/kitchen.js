@@ -1,0 +1,128 @@
+// The Kitchen. The server plays the whole shift; this page shows that recording, and asks for a new one on each change.
+import { get } from "../api.js";
+import { h } from "../dom.js";
+import { sentence } from "../form.js";
+import { briefing, debriefing } from "../kitchen/cards.js";
+import { Game } from "../kitchen/game.js";
+import { Panel } from "../kitchen/panel.js";
+import { icon } from "../kitchen/shapes.js";
+import { Stage } from "../kitchen/stage.js";
+
+const PASSED = "inferplan-kitchen-passed";
+const TELL_EVERY_S = 10;
+
+function remembered(act) {
+  try {
+    return act(localStorage);
+  } catch {
+    return null; // storage can be turned off
+  }
+}
+
+export async function mount(root, page) {
+  const { shifts } = await get("/api/kitchen/shifts");
+  const passed = new Set(remembered((store) => store.getItem(PASSED))?.split(","));
+  const tabs = h("nav", { class: "shifts", "aria-label": "Shifts" });
+  const voice = h("p", { class: "unseen", role: "status" });
+  const problem = h("p", { class: "k-problem", role: "alert" });
+  const game = new Game({ onTick, onPhase, onRun, onRefusal });
+  const panel = new Panel(page.choices, { onSetting, onSetup: prepare });
+  const stage = new Stage({ pause: () => game.toggle(), hurry: () => game.hurry(), skip: () => game.skip(), restart: prepare });
+  let shift = null;
+  let brief = null;
+  let told = 0;
+
+  const intro = h("header", { class: "intro" }, h("h1", {}, "The Kitchen"), h("p", {}, "Run a GPU for one busy minute."));
+  root.append(h("div", { class: "kitchen" }, intro, tabs, panel.element, h("div", { class: "k-main" }, problem, stage.element), voice));
+
+  const address = () => page.remember({ shift: shift.key, ...panel.setup(), ...panel.settings() }, { replace: true });
+
+  function prepare() {
+    address();
+    return game.prepare({ shift: shift.key, ...panel.setup() }, panel.settings());
+  }
+
+  function onSetting() {
+    if (game.phase === "briefing") return prepare();
+    address();
+    if (game.phase !== "debrief") game.change(panel.settings());
+  }
+
+  async function again() {
+    await prepare();
+    game.start();
+  }
+
+  function onRun(run) {
+    panel.showError(null);
+    problem.textContent = "";
+    panel.showFacts(run.shift.facts);
+    stage.load(run);
+  }
+
+  function onRefusal(refusal) {
+    problem.textContent = panel.showError(refusal) ? "" : sentence(refusal);
+  }
+
+  function onTick(tick) {
+    stage.draw(tick, game.phase === "playing");
+    const { served, lost, waiting, status } = game.run.frames[tick];
+    const period = Math.floor(tick / game.run.ticks_per_s / TELL_EVERY_S);
+    if (period > told && game.phase === "playing") {
+      voice.textContent = `${game.secondsLeft} seconds left. ${served} served, ${lost} lost, ${waiting} in the line. ${status}`;
+    }
+    told = period;
+  }
+
+  function onPhase() {
+    const { phase, run } = game;
+    const hadFocus = stage.element.contains(document.activeElement);
+    const changed = root.dataset.phase !== phase;
+    root.dataset.phase = phase;
+    if (phase === "debrief") finish(run);
+    else stage.showCard(phase === "briefing" ? brief : null);
+    stage.showPhase(game);
+    if (phase === "paused") voice.textContent = `Paused. ${run.frames[game.tick].status}`;
+    if (hadFocus && !stage.holdsFocus()) stage.focus();
+    if (changed && phase !== "paused") stage.reveal();
+  }
+
+  function finish(run) {
+    if (run.debrief.passed && !shift.setup) {
+      passed.add(shift.key);
+      remembered((store) => store.setItem(PASSED, [...passed].join()));
+      drawTabs();
+    }
+    stage.showCard(debriefing(run, { next: shifts[shifts.indexOf(shift) + 1], again }));
+    voice.textContent = `${run.debrief.passed ? "Passed" : "Not passed"}. ${run.debrief.headline}`;
+  }
+
+  function drawTabs() {
+    const tab = ({ key, title, setup }) =>
+      h(
+        "a",
+        { href: `/kitchen?shift=${key}`, "aria-current": key === shift.key && "step", class: passed.has(key) && "passed" },
+        h("b", {}, setup ? icon("flame") : passed.has(key) ? [icon("check"), h("span", { class: "unseen" }, `${key}, passed:`)] : key),
+        h("span", { class: "name" }, title),
+      );
+    tabs.replaceChildren(...shifts.map(tab));
+  }
+
+  let leftAt = null;
+  return {
+    show(state) {
+      // Coming back from another page finds the shift paused where it was.
+      if (leftAt === location.search) return void (leftAt = null);
+      leftAt = null;
+      shift = shifts.find(({ key }) => key === state.shift) ?? shifts[0];
+      brief = briefing(shift, () => game.start());
+      drawTabs();
+      panel.show(shift, state);
+      prepare();
+    },
+    hide() {
+      if (game.phase === "playing") game.toggle();
+      leftAt = `?${new URLSearchParams({ shift: shift.key, ...panel.setup(), ...panel.settings() })}`;
+    },
+  };
+}
