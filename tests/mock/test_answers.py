@@ -205,6 +205,20 @@ def test_a_full_queue(path, status, kind):
     assert later.status == 200
 
 
+def test_a_prompt_past_the_context_is_counted_up_to_a_limit():
+    def body(words):
+        return {"messages": [*user("a"), {"role": "assistant", "content": " word" * words}], "max_tokens": 1}
+
+    requests = [
+        (MESSAGES, body(5000)),
+        (f"{MESSAGES}/count_tokens", body(5000)),
+        (f"{MESSAGES}/count_tokens", body(10**6)),
+    ]
+    refusal, counted, endless = ask_all(requests, deployment(max_model_len=2048))
+    assert refusal.json["error"]["message"] == "prompt is too long: 5013 tokens > 2048 maximum"
+    assert (counted.json, endless.status) == ({"input_tokens": 5013}, 400)
+
+
 def test_routes():
     health, wrong_method, unknown, models = ask_all([("/health",), (CHAT,), ("/v2",), ("/v1/models/",)])
     assert [each.status for each in (health, wrong_method, unknown, models)] == [200, 405, 404, 200]

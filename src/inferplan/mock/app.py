@@ -10,7 +10,6 @@ from typing import Any
 
 from prometheus_client import generate_latest
 
-from inferplan import units
 from inferplan.checks import quoted
 from inferplan.errors import InferplanError
 from inferplan.mock import anthropic_api, openai_api
@@ -22,7 +21,6 @@ from inferplan.mock.live import QueueFull
 from inferplan.mock.metrics import Scrape
 from inferplan.mock.pacer import Pacer
 from inferplan.mock.service import Plan, Service
-from inferplan.mock.tokens import length_of, pieces_of
 
 _MODEL_ROUTE = "/v1/models/"
 _METRICS_TYPE = "text/plain; version=0.0.4; charset=utf-8"
@@ -92,7 +90,7 @@ class App:
 
     async def _count_tokens(self, connection: Connection) -> None:
         ask = _ask(connection, anthropic_api.read_prompt)
-        await self._answer(connection, {"input_tokens": length_of(pieces_of(ask, ask.prompts[0], units.MAX_TOKENS))})
+        await self._answer(connection, {"input_tokens": self._service.count_tokens(ask)})
 
     async def _models(self, connection: Connection) -> None:
         """A request may name any model, so any can be looked up."""

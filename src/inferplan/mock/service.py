@@ -17,6 +17,7 @@ from inferplan.mock.tokens import answer_id, length_of, pieces_of
 from inferplan.workloads.request import Piece, Request
 
 _MAX_OUTPUT_TOKENS = 2**20  # of one request, over all its choices
+_LEAST_COUNTED = 2**18
 _SLOWEST = 0.001
 _FASTEST = 1e6  # short of no delay at all
 
@@ -61,11 +62,13 @@ class Service:
         self._chance = random.Random(f"requests {self._seed}")
         self.started = start_for_any_request(deployment)
         self.max_model_len = self.started.limits.max_model_len
+        # Counting holds up every stream, so it stops well past the context.
+        self._most_counted = max(2 * self.max_model_len, _LEAST_COUNTED)
         self.fleet = LiveFleet(self.started, max_queue=checks.whole("max_queue", max_queue, 1, 10**6), seed=self._seed)
 
     def plan(self, api: str, ask: Ask, notify: Callable[[], None]) -> Plan:
         """Raises ApiError where the answer is an error."""
-        prompts = [pieces_of(ask, prompt, self.max_model_len) for prompt in ask.prompts]
+        prompts = [pieces_of(ask, prompt, self._most_counted) for prompt in ask.prompts]
         limits = [self._limit(api, ask, length_of(pieces)) for pieces in prompts]
         self._check_size(ask, max(limits))
         fault = self._drawn_fault()
@@ -96,6 +99,12 @@ class Service:
         fault_at = self._chance.randrange(min(1, tokens - 1), tokens)
         return Plan(answer, jobs, (fixture and fixture.fault) or fault, fault_at)
 
+    def count_tokens(self, ask: Ask) -> int:
+        tokens = length_of(pieces_of(ask, ask.prompts[0], self._most_counted))
+        if tokens > self._most_counted:
+            raise ApiError(400, f"prompt is too long: the mock counts up to {self._most_counted} tokens")
+        return tokens
+
     def _replies(self, ask: Ask, fixture: Fixture | None, pieces: tuple[Piece, ...], limit: int) -> list[Reply]:
         """The same prompt and seeds give the same replies, whatever else the server has been asked."""
         chance = random.Random(f"{self._seed} {ask.seed} {pieces}")
@@ -112,7 +121,7 @@ class Service:
             asked = f" and {ask.max_tokens} more are requested for the answer" if ask.max_tokens else ""
             message = (
                 f"This model's maximum context length is {context} tokens. However, the prompt has "
-                f"{'at least ' if room < 0 else ''}{prompt_tokens} tokens{asked}."
+                f"{'at least ' if prompt_tokens > self._most_counted else ''}{prompt_tokens} tokens{asked}."
             )
         elif room < 0:
             message = f"prompt is too long: {prompt_tokens} tokens > {context} maximum"

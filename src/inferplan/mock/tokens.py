@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 from hashlib import blake2b
+from itertools import islice
 
 from inferplan.mock.asks import Ask, Message, Prompt
 from inferplan.workloads.request import Piece
@@ -34,7 +35,7 @@ def split(text: str) -> list[str]:
 def pieces_of(ask: Ask, prompt: Prompt, most_tokens: int) -> tuple[Piece, ...]:
     """The whole prompt; or, of one that is longer than `most_tokens`, enough to show that it is."""
     pieces, tokens = [], 0
-    for piece in _pieces(ask, prompt):
+    for piece in _pieces(ask, prompt, most_tokens):
         pieces.append(piece)
         tokens += piece[1]
         if tokens > most_tokens:
@@ -51,7 +52,7 @@ def answer_id(message: Message) -> int:
     return _content_id(repr((message.text, message.calls)))
 
 
-def _pieces(ask: Ask, prompt: Prompt) -> Iterator[Piece]:
+def _pieces(ask: Ask, prompt: Prompt, most_tokens: int) -> Iterator[Piece]:
     if ask.cache_salt:
         yield _content_id(ask.cache_salt), 0
     if isinstance(prompt, str):
@@ -63,17 +64,18 @@ def _pieces(ask: Ask, prompt: Prompt) -> Iterator[Piece]:
     else:
         yield from _text_pieces(ask.tools_text)
         for message in prompt:
-            yield from _message_pieces(message)
+            yield from _message_pieces(message, most_tokens)
         yield _role_piece("assistant")
 
 
-def _message_pieces(message: Message) -> Iterator[Piece]:
+def _message_pieces(message: Message, most_tokens: int) -> Iterator[Piece]:
     yield _role_piece(message.role)
     for attachment in message.attachments:
         yield _content_id(attachment), _ATTACHMENT_TOKENS
     if message.role == "assistant":
-        calls = sum(1 + len(split(call.arguments)) for call in message.calls)
-        yield answer_id(message), len(split(message.text)) + calls
+        texts = (message.text, *(call.arguments for call in message.calls))
+        tokens = islice((token for text in texts for token in _TOKEN.finditer(text)), most_tokens)
+        yield answer_id(message), len(message.calls) + sum(1 for _ in tokens)
     else:
         yield from _text_pieces(message.text)
 
