@@ -27,7 +27,8 @@ ONE_CHANGE = """async (tokens) => {
     const next = (target, name) => new Promise((resolve) => target.addEventListener(name, resolve, { once: true }));
     const start = performance.now();
     const since = () => performance.now() - start;
-    const words = next(page.querySelector(".answer"), "answered").then(() => new Promise(requestAnimationFrame)).then(since);
+    const answered = next(page.querySelector(".answer"), "answered");
+    const words = answered.then(() => new Promise(requestAnimationFrame)).then(since);
     const chart = page.querySelector(".chart") && next(page, "drawn").then(since);
     box.value = tokens;
     box.dispatchEvent(new Event("input", { bubbles: true }));

@@ -204,7 +204,7 @@ def test_plan_ranks_options_with_a_command_to_copy(page, expect, capsys):
 
 def test_plan_offers_the_nearest_target(page, expect):
     visit(page, "plan", tok_s="900", hardware="l40s", weights="bf16")
-    expect(headline(page)).to_have_text("Nothing meets this target")
+    expect(headline(page)).to_have_text("Nothing meets these terms")
     page.get_by_role("button", name="Plan for that").click()
     expect(headline(page)).to_contain_text("a month")
 

@@ -8,6 +8,10 @@ import pytest
 from web_samples import CONFIG, MARKUP, SMALL, TRACE, ask, upload
 
 from inferplan.cli import main
+from inferplan.profiles.profile import FACTORS
+from inferplan.web.app import create_app
+from inferplan.web.forms import Context
+from inferplan.web.pages import estimate
 
 pytestmark = pytest.mark.skipif(os.name == "nt", reason="splits commands as a POSIX shell does")
 
@@ -86,3 +90,12 @@ def test_accuracy_is_a_line_of_the_commands_scoreboard(api, capsys, filters):
     (line,) = [each for each in lines if (each["kind"], each["group"]) == ("serving", filters.get("engine", "all"))]
     assert answer["result"]["scores"]["tpot_ms"] == line["scores"]["tpot_ms"]
     assert f"{line['scores']['tpot_ms']['fitted']['median']:.1f}%" in answer["html"]
+
+
+def test_the_servers_profile_is_used_and_named_in_the_command(capsys, tmp_path):
+    profile = tmp_path / "my profile.toml"
+    factors = "".join(f"{name} = 0.7\n" for name in FACTORS)
+    profile.write_text(f"format_version = 1\n[factors]\n{factors}", encoding="utf-8")
+    calibrated = estimate.answer(SMALL, create_app(str(profile)).state.context)
+    assert calibrated["result"]["tpot_ms"] != estimate.answer(SMALL, Context())["result"]["tpot_ms"]
+    assert printed(calibrated["commands"][0], capsys) == calibrated["result"]

@@ -1,11 +1,13 @@
+import asyncio
 import multiprocessing
 import os
 import queue
+from types import SimpleNamespace
 
 import pytest
 import web_samples as tasks
 
-from inferplan.web import limits
+from inferplan.web import api, limits
 from inferplan.web.workers import Job, Workers
 
 PATIENCE_S = 60
@@ -49,6 +51,24 @@ def test_one_process_serves_job_after_job_whatever_they_raise(workers):
     job.cancelled.set()
     assert "error" in last(next_message)
     assert run(workers, tasks.own_pid) == {"answer": pid}
+
+
+def test_hanging_up_cancels_the_job(workers):
+    lines = []
+
+    async def is_disconnected():
+        return bool(lines)
+
+    async def read():
+        request = SimpleNamespace(
+            app=SimpleNamespace(state=SimpleNamespace(workers=workers)), is_disconnected=is_disconnected
+        )
+        async for line in api.streamed(request, tasks.report_for_ever).body_iterator:
+            lines.append(line)
+        return await asyncio.to_thread(run, workers, tasks.own_pid)
+
+    pid = asyncio.run(read())["answer"]
+    assert lines == [f'{{"progress": {pid}.0}}\n']
 
 
 def test_a_task_that_ignores_a_cancel_is_killed(workers):

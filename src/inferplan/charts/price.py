@@ -25,7 +25,11 @@ from inferplan.charts.figure import (
 )
 
 _COST, _THROUGHPUT = "usd_per_m_output", "output_tok_s"
-_CLEAR = 0.1  # of the axis: tiers closer together than this share a label
+_CLEAR = 0.025  # of the axis: tiers closer together than this share a label
+_LABEL_PLACES = {
+    _COST: ("bottom right", "top center", "bottom left"),
+    _THROUGHPUT: ("top right", "bottom center", "top left"),
+}
 
 
 def cost_curves(prices: Mapping[str, Price]) -> Figure:
@@ -96,6 +100,7 @@ def _marks(price: Price, metric: str, shade: str, clear_tok_s: float | None) -> 
     for name, point in tiers.items():
         near = (other for other in beside if abs(tiers[other].tok_s - point.tok_s) < (clear_tok_s or 0))
         beside.setdefault(next(near, name), []).append(name)
+    places = dict(zip(beside, _LABEL_PLACES[metric], strict=False))
     yield dots(
         [point.tok_s for point in tiers.values()],
         [getattr(point, metric) for point in tiers.values()],
@@ -103,7 +108,7 @@ def _marks(price: Price, metric: str, shade: str, clear_tok_s: float | None) -> 
         marker={"size": 9, "line": {"color": shade, "width": 2}},
         mode="markers+text" if clear_tok_s else "markers",
         text=[", ".join(reversed(beside.get(name, []))) for name in tiers],
-        textposition="bottom right" if metric == _COST else "top right",
+        textposition=[places.get(name, "top center") for name in tiers],
         textfont={"color": INK},
         hovertext=[
             _hover(", ".join(name for name in tiers if tiers[name] == point), point) for point in tiers.values()

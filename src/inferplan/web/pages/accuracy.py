@@ -15,7 +15,7 @@ _FIELDS = forms.kinds("metric way by") | _FILTERS
 
 def answer(values: Arguments, context: Context, progress: Progress) -> Reply:
     arguments = forms.read(values, _FIELDS)
-    metric, way = _choice(arguments, "metric", list(METRICS)), _choice(arguments, "way", list(WAYS))
+    metric, way = _choice(arguments, "metric", list(METRICS)), _choice(arguments, "way", list(WAYS), "model_left_out")
     by, filters = _choice(arguments, "by", list(GROUPINGS)), forms.among(arguments, _FILTERS)
     measured = [run for run in scored_runs() if metric in run.figures]
     runs = _matching(measured, filters)
@@ -30,9 +30,9 @@ def answer(values: Arguments, context: Context, progress: Progress) -> Reply:
     return reply(view(runs, metric, way, by.replace("-", "_")), commands, score, {}) | {"menus": menus}
 
 
-def _choice(arguments: Arguments, name: str, choices: list[str]) -> str:
+def _choice(arguments: Arguments, name: str, choices: list[str], default: str = "") -> str:
     spelled = {choice.replace("_", "-"): choice for choice in choices}
-    return spelled[checks.one_of(name, arguments.get(name, choices[0]), spelled)]
+    return spelled[checks.one_of(name, arguments.get(name, default or choices[0]), spelled)]
 
 
 def _matching(runs: list[ScoredRun], filters: Arguments) -> list[ScoredRun]:

@@ -53,12 +53,18 @@ def _reuse_card(curves: Mapping[str, CacheCurve]) -> Html:
             rule,
             f"{curve.unbounded.token_share:.1%}",
             f"{curve.unbounded.block_share:.1%}",
-            None if curve.tokens_for_90_percent is None else f"{curve.tokens_for_90_percent:,} tokens",
-            f"{curve.unbounded.hottest_tenth_share:.1%} of hits",
+            None if curve.tokens_for_90_percent is None else f"{curve.tokens_for_90_percent:,}",
+            f"{curve.unbounded.hottest_tenth_share:.1%}",
         ]
         for rule, curve in curves.items()
     ]
-    headers = ["With no limit on size", "Tokens reused", "Blocks reused", "90% of that needs", "Hottest tenth gets"]
+    headers = [
+        "With no limit on size",
+        "Tokens reused",
+        "Blocks reused",
+        "Tokens for 90% of it",
+        "Hits on the top tenth",
+    ]
     return parts.card(
         "Reuse against the size of the cache",
         parts.chart("reuse", reuse_curves(curves), "Reuse against the size of the cache, for each rule"),

@@ -48,12 +48,13 @@ def memory_card(result: Estimate) -> Html:
 
 def view(result: Estimate, remedies: Sequence[Remedy], problem: str) -> Html:
     deployment = result.deployment
+    verdict = f"{deployment.model.name} does not fit on {deployment.hardware.label}"
     return join(
         parts.headline(
             parts.badge("Does not fit", "bad"),
             parts.setup(deployment),
-            f"{deployment.model.name} does not fit on {deployment.hardware.label}",
-            lead=parts.sentence(problem),
+            verdict,
+            lead=parts.sentence(problem.removeprefix(f"{verdict}; ")),
         ),
         parts.warnings(result.warnings),
         memory_card(result),

@@ -18,8 +18,8 @@ Bounds = tuple[float, float]
 _EVIDENCE = {
     "measured": ("good", "Measured"),
     "calibrated": ("good", "Calibrated"),
-    "thin": ("caution", "Few measurements"),
-    "unmeasured": ("bad", "Never measured"),
+    "thin": ("caution", "Thin evidence"),
+    "unmeasured": ("bad", "Unmeasured"),
 }
 _QUANTITY = re.compile(r"(?<![\w.-])\$?\d(?:[\d,.]*\d)?(?:%| (?:GB/s|GiB|GB|ms|s|tok/s|TFLOPS)\b|(?![\w-]))")
 

@@ -119,7 +119,7 @@ def _refusal(plan: Plan) -> Html:
         nearest = [tag("p", tag("b", parts.sentence(slo.describe()))), button]
         way_out = parts.card("The nearest target that can be met", parts.bullets([nearest], "remedies"))
     mark = parts.badge("No plan", "bad")
-    return join(parts.headline(mark, _subject(plan), "Nothing meets this target", lead=plan.problem), way_out)
+    return join(parts.headline(mark, _subject(plan), "Nothing meets these terms", lead=plan.problem), way_out)
 
 
 def _options_card(options: Mapping[str, Option], api_usd: float | None, title: str) -> Html | None:

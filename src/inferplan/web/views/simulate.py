@@ -89,13 +89,12 @@ def _latency_card(run: Simulation) -> Html:
     rows: list[list[Content]] = []
     for name, title in _LATENCIES.items():
         if latency := getattr(run, name):
-            bounds = run.ranges.get(name)
-            times = map(units.duration, (latency.mean, latency.p50, latency.p90, latency.p99))
-            rows.append([title, *times, bounds and tag("span.muted", parts.between(bounds, units.duration))])
+            mean = parts.ranged(latency.mean, run.ranges.get(name), units.duration)
+            rows.append([title, mean, *map(units.duration, (latency.p50, latency.p90, latency.p99))])
     return parts.card(
         "Latency",
         tag("div.trio", spreads),
-        parts.table("Latency", ["Wait", "Mean", "p50", "p90", "p99", "Range of the mean"], rows),
+        parts.table("Latency", ["Wait", "Mean", "p50", "p90", "p99"], rows),
         about=f"{units.plural(run.completed, 'request')} served in {units.duration(1000 * run.duration_s)}, "
         f"{run.rejected:,} rejected, {units.plural(run.preemptions, 'preemption')}.",
     )

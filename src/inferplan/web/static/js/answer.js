@@ -21,7 +21,7 @@ export class Answer {
     this.peek = h("button", { class: "peek", type: "button", onclick: () => this.element.scrollIntoView() });
     const parts = [this.status, this.notice, this.spoken, this.view, this.peek];
     this.element = h("section", { class: "answer", "aria-label": "Answer" }, parts);
-    const below = ([{ isIntersecting }]) => (this.peek.hidden = isIntersecting);
+    const below = (entries) => (this.peek.hidden = entries.at(-1).isIntersecting);
     new IntersectionObserver(below, { rootMargin: "100000px 0px -110px 0px" }).observe(this.element);
   }
 
@@ -43,8 +43,8 @@ export class Answer {
 
   /** Shows a Refusal beside its field or, if it has none, above the answer. */
   refuse(refusal) {
-    const placed = this.form.showError(refusal);
-    this.setAside(placed ? "The marked field needs another look." : sentence(refusal), !placed);
+    const label = this.form.showError(refusal);
+    this.setAside(label ? `“${label}” needs another look.` : sentence(refusal), !label);
   }
 
   get hasAnswer() {

@@ -16,7 +16,14 @@ export function field(name, label, control, { hint = "", wide = false, kind = ""
 }
 
 export const input = (name, attributes = {}) =>
-  h("input", { class: "control", name, autocomplete: "off", autocapitalize: "off", spellcheck: "false", ...attributes });
+  h("input", {
+    class: "control",
+    name,
+    autocomplete: "off",
+    autocapitalize: "off",
+    spellcheck: "false",
+    ...attributes,
+  });
 
 export const text = (name, label, placeholder = "", { required = false, ...options } = {}) =>
   field(name, label, input(name, { placeholder, "data-needs": required && "give a number" }), options);
@@ -57,7 +64,10 @@ export function slider(name, label, stops, { placeholder, required = false, ...o
   function follow() {
     // Only to place the thumb: the server reads the text itself.
     const number = parseFloat(box.value.replaceAll(",", "")) * (/k$/i.test(box.value) ? 1000 : 1);
-    range.value = Math.max(0, stops.findLastIndex((stop) => stop <= number));
+    range.value = Math.max(
+      0,
+      stops.findLastIndex((stop) => stop <= number),
+    );
     range.style.setProperty("--filled", `${(100 * range.value) / range.max}%`);
     range.setAttribute("aria-valuetext", box.value);
   }
@@ -81,4 +91,9 @@ export function when(name, values, ...fields) {
 
 /** Fields that are folded away. The summary says how many are set. */
 export const fold = (title, ...fields) =>
-  h("details", { class: "fold" }, h("summary", {}, title, h("span", { class: "badge", hidden: true })), group(null, fields));
+  h(
+    "details",
+    { class: "fold" },
+    h("summary", {}, title, h("span", { class: "badge", hidden: true })),
+    group(null, fields),
+  );

@@ -49,7 +49,7 @@ export class Form {
     return control && { message: control.dataset.needs, argument: control.name };
   }
 
-  /** Shows a Refusal beside its field, or with none clears them all. Returns whether it had a field. */
+  /** Shows a Refusal beside its field, or with none clears them all. Returns the label of that field, if any. */
   showError(refusal) {
     const fields = [...this.element.querySelectorAll("[data-field]")];
     const blamed = fields.find((field) => field.dataset.field === refusal?.argument && !field.closest(":disabled"));
@@ -59,7 +59,7 @@ export class Form {
     }
     const fold = blamed?.closest("details");
     if (fold) fold.open = true;
-    return Boolean(blamed);
+    return blamed?.querySelector("label, legend").textContent;
   }
 
   #arrange() {
@@ -78,7 +78,10 @@ export class Form {
 /** The library's line as a sentence. Beside a field it needs no subject. */
 export function sentence({ message, argument }, besideField = false) {
   const subject = `${argument?.split(".").at(-1)} `;
-  const bare = besideField && message.startsWith(subject) && /^(must|needs|cannot|is) /.test(message.slice(subject.length));
+  const bare =
+    besideField && message.startsWith(subject) && /^(must|needs|cannot|is) /.test(message.slice(subject.length));
   const text = bare ? message.slice(subject.length) : message;
-  return text.replace(/^[a-z]+(?=[ ,:])/, (word) => word[0].toUpperCase() + word.slice(1)) + (/[.?]$/.test(text) ? "" : ".");
+  return (
+    text.replace(/^[a-z]+(?=[ ,:])/, (word) => word[0].toUpperCase() + word.slice(1)) + (/[.?]$/.test(text) ? "" : ".")
+  );
 }

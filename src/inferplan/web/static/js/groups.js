@@ -12,14 +12,23 @@ const MIB = 2 ** 20;
 
 /** The model, by name or as a pasted config.json. */
 export function modelFields(choices) {
-  const box = h("textarea", { class: "control", name: "config", rows: 6, spellcheck: "false", placeholder: '{"model_type": "llama", …}' });
+  const box = h("textarea", {
+    class: "control",
+    name: "config",
+    rows: 6,
+    spellcheck: "false",
+    placeholder: '{"model_type": "llama", …}',
+  });
   const named = group(null, modelPicker(choices, { placeholder: "Search by name or size" }));
   const pasted = group(null, field("config", "The model's config.json", box, { wide: true }));
   function showPasted(isPasted) {
     named.hidden = named.disabled = isPasted;
     pasted.hidden = pasted.disabled = !isPasted;
   }
-  for (const [fieldset, label] of [[named, "Paste a config"], [pasted, "Search instead"]]) {
+  for (const [fieldset, label] of [
+    [named, "Paste a config"],
+    [pasted, "Search instead"],
+  ]) {
     function swap() {
       showPasted(fieldset === named);
       (fieldset === named ? box : named.querySelector(".control")).focus();
@@ -90,7 +99,11 @@ function traceField(limitMib) {
   const caption = h("span");
   const chooser = h("input", { type: "file", oninput: (event) => event.stopPropagation(), onchange: upload });
   const hint = `CSV or JSON Lines, or gzipped, up to ${limitMib} MiB. It stays on this machine.`;
-  const whole = field("trace", "Request log", chooser, { wide: true, hint, parts: h("div", { class: "drop" }, caption, chooser, key) });
+  const whole = field("trace", "Request log", chooser, {
+    wide: true,
+    hint,
+    parts: h("div", { class: "drop" }, caption, chooser, key),
+  });
   const showName = () => (caption.textContent = key.value.replace(/^.*?\//, "") || "Choose a file, or drop one here");
   let newest = null;
   async function upload() {
@@ -177,7 +190,8 @@ export function onward(answer, targets) {
   const links = h("nav", { class: "onward", "aria-label": "Go on with this question" });
   answer.element.append(links);
   answer.element.addEventListener("answered", ({ detail }) => {
-    const link = ([name, [label, state]]) => h("a", { class: "button", href: addressOf(name, { ...state, ...detail.values }) }, `${label} →`);
+    const link = ([name, [label, state]]) =>
+      h("a", { class: "button", href: addressOf(name, { ...state, ...detail.values }) }, `${label} →`);
     links.replaceChildren(...Object.entries(targets).map(link));
   });
 }

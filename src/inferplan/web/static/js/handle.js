@@ -6,7 +6,11 @@ const rounded = (speed) => Number(speed.toPrecision(2));
 /** `onMove(speed)` is called as it moves. `place(chart, layout, speed)` puts it on a chart that has just been drawn. */
 export function speedHandle(onMove) {
   const label = h("span");
-  const handle = h("div", { class: "handle", role: "slider", tabindex: 0, "aria-label": "Target speed", "aria-valuemin": 0 }, label);
+  const handle = h(
+    "div",
+    { class: "handle", role: "slider", tabindex: 0, "aria-label": "Target speed", "aria-valuemin": 0 },
+    label,
+  );
   let scale = null;
   let speed = null;
   let dragging = false;
@@ -23,7 +27,8 @@ export function speedHandle(onMove) {
   }
 
   function moveTo(wanted) {
-    const next = rounded(Math.min(scale.most, Math.max(scale.most / 100, wanted)));
+    // Short of the end, since the axis grows to hold a target that reaches it.
+    const next = rounded(Math.min(0.93 * scale.most, Math.max(scale.most / 100, wanted)));
     if (next === speed) return;
     speed = next;
     show();

@@ -35,7 +35,8 @@ function patchNode(old, node) {
     return;
   }
   if (old.dataset.chart && old.dataset.figure === node.dataset.figure) return;
-  for (const name of old.getAttributeNames()) if (name !== "open" && !node.hasAttribute(name)) old.removeAttribute(name);
+  for (const name of old.getAttributeNames())
+    if (name !== "open" && !node.hasAttribute(name)) old.removeAttribute(name);
   for (const { name, value } of node.attributes) if (old.getAttribute(name) !== value) old.setAttribute(name, value);
   if (old.dataset.chart) old.firstElementChild.ariaLabel = node.firstElementChild.ariaLabel;
   else patchChildren(old, node);

@@ -18,7 +18,14 @@ function search(entries, query) {
 
 /** `find(query)` gives entries of `{ value, detail }`. The form sees a value only once it is chosen. */
 function picker(name, label, find, options) {
-  const list = h("ul", { class: "options", role: "listbox", id: newId(), "aria-label": label, tabindex: -1, hidden: true });
+  const list = h("ul", {
+    class: "options",
+    role: "listbox",
+    id: newId(),
+    "aria-label": label,
+    tabindex: -1,
+    hidden: true,
+  });
   const box = input(null, {
     role: "combobox",
     placeholder: options.placeholder ?? "Search",
@@ -93,7 +100,11 @@ export const modelPicker = (choices, { name = "model", label = "Model", ...optio
 /** A count in front, as in 4xl40s, is kept in front of each card found. `several` allows a list with commas. */
 export function hardwarePicker(choices, { name = "hardware", label = "Hardware", several = false, ...options } = {}) {
   const cards = choices.hardware.filter((entry) => entry.keywords);
-  const split = (query) => query.trim().match(/^(?:(\d+)\s*x\s*)?(.*)$/is).slice(1);
+  const split = (query) =>
+    query
+      .trim()
+      .match(/^(?:(\d+)\s*x\s*)?(.*)$/is)
+      .slice(1);
   function find(query) {
     const [count, card] = split(query);
     if (!count) return search(choices.hardware, query);
@@ -103,6 +114,11 @@ export function hardwarePicker(choices, { name = "hardware", label = "Hardware",
     const [earlier, last] = query.match(/^(.*,\s*)?(.*)$/s).slice(1);
     return find(last).map((entry) => ({ ...entry, value: (earlier ?? "") + entry.value }));
   }
-  const takesShortName = (query) => cards.some(({ value }) => value.replace(/-(sxm|pcie|nvl|\d+gb|\d+c)\b/g, "") === split(query)[1]);
-  return picker(name, label, several ? findLast : find, { placeholder: "h100, 4xl40s, g6e.xlarge, m4-pro", takesShortName, ...options });
+  const takesShortName = (query) =>
+    cards.some(({ value }) => value.replace(/-(sxm|pcie|nvl|\d+gb|\d+c)\b/g, "") === split(query)[1]);
+  return picker(name, label, several ? findLast : find, {
+    placeholder: "h100, 4xl40s, g6e.xlarge, m4-pro",
+    takesShortName,
+    ...options,
+  });
 }

@@ -5,13 +5,18 @@ import { Form } from "./form.js";
 
 const SAME_EDIT_MS = 1500; // changes to one field within this time are one step in the history
 
-const without = (values, isLeftOut) => Object.fromEntries(Object.entries(values).filter((entry) => !isLeftOut(...entry)));
+const without = (values, isLeftOut) =>
+  Object.fromEntries(Object.entries(values).filter((entry) => !isLeftOut(...entry)));
 
 /**
  * Fills `root`. The page asks by itself `delayMs` after each edit or, if it has an `action`, when that button is pressed.
  * `defaults` fill the fields that the address leaves out. `local` names fields that only arrange the form.
  */
-export function tool(root, page, { title, about, path, fields, defaults, working, delayMs = 0, action, empty, local = [] }) {
+export function tool(
+  root,
+  page,
+  { title, about, path, fields, defaults, working, delayMs = 0, action, empty, local = [] },
+) {
   const submit = h("button", { class: "button primary wide", type: "submit", hidden: !action }, action);
   const form = new Form([fields, submit], onEdit, onSubmit);
   form.element.querySelector(".fold")?.before(submit);
@@ -28,7 +33,11 @@ export function tool(root, page, { title, about, path, fields, defaults, working
   function ask(delay) {
     const lacking = form.lacking();
     if (lacking) answer.refuse(lacking);
-    else answer.ask(without(form.values(), (name, value) => !value || local.includes(name)), delay);
+    else
+      answer.ask(
+        without(form.values(), (name, value) => !value || local.includes(name)),
+        delay,
+      );
   }
 
   function remember(replace) {

@@ -13,7 +13,13 @@ const METRICS = labelled({
   weights_gib: "Memory: weights",
   kv_gib: "Memory: KV pool",
 });
-const FILTERS = { source: "Source", hardware: "Hardware", engine: "Engine", model_kind: "Kind of model", model: "Model" };
+const FILTERS = {
+  source: "Source",
+  hardware: "Hardware",
+  engine: "Engine",
+  model_kind: "Kind of model",
+  model: "Model",
+};
 
 export function mount(root, page) {
   const accuracy = tool(root, page, {
@@ -24,8 +30,16 @@ export function mount(root, page) {
     defaults: { metric: "tpot_ms", way: "model_left_out", by: "source" },
     fields: [
       select("metric", "Figure", METRICS, null, { wide: true }),
-      segments("way", "Left out of the fit", labelled({ model_left_out: "The model", gpu_left_out: "The GPU", fitted: "Nothing" })),
-      segments("by", "Group by", labelled({ source: "Source", hardware: "GPU", engine: "Engine", "model-kind": "Kind" })),
+      segments(
+        "way",
+        "Left out of the fit",
+        labelled({ model_left_out: "The model", gpu_left_out: "The GPU", fitted: "Nothing" }),
+      ),
+      segments(
+        "by",
+        "Group by",
+        labelled({ source: "Source", hardware: "GPU", engine: "Engine", "model-kind": "Kind" }),
+      ),
       group(
         "Only these runs",
         Object.entries(FILTERS).map(([name, label]) => select(name, label, [], "All", { wide: name === "model" })),

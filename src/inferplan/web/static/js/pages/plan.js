@@ -14,14 +14,20 @@ const PACES = [
 export function mount(root, page) {
   const { choices } = page;
   const action = "Find the cheapest";
-  const invitation = "It tries every instance, layout and format in the catalog, and simulates the ones that could win.";
+  const invitation =
+    "It tries every instance, layout and format in the catalog, and simulates the ones that could win.";
   const plan = tool(root, page, {
     title: "Plan",
     about: "What is the cheapest way to meet a target?",
     path: "/api/plan",
     working: "Searching",
     action,
-    empty: h("div", { class: "empty" }, h("h2", {}, `Describe the load, then press “${action}”`), h("p", {}, invitation)),
+    empty: h(
+      "div",
+      { class: "empty" },
+      h("h2", {}, `Describe the load, then press “${action}”`),
+      h("p", {}, invitation),
+    ),
     local: ["source", "pace"],
     defaults: {
       ...{ model: "llama-3.3-70b", source: "lengths", input_tokens: "2000", output_tokens: "300", preset: "chat" },
@@ -51,7 +57,10 @@ export function mount(root, page) {
       fold(
         "Where to look",
         hardwarePicker(choices, { label: "Only this hardware", placeholder: "Any; or h100, l40s, …", several: true }),
-        text("providers", "Only these clouds", "Any; or aws, gcp, …", { wide: true, hint: choices.provider.join(", ") }),
+        text("providers", "Only these clouds", "Any; or aws, gcp, …", {
+          wide: true,
+          hint: choices.provider.join(", "),
+        }),
         select("engine", "Engine", choices.engine, "vLLM"),
         text("top", "Cards to list", "4"),
         text("weights", "Weights to try", "Its own, fp8"),

@@ -31,7 +31,15 @@ function comparedFields(choices) {
       add.focus();
     });
     fieldset.querySelector(".field").append(remove);
-    fieldset.addEventListener("filled", () => reveal(fieldset, controls(fieldset).some(({ value }) => value)), true);
+    fieldset.addEventListener(
+      "filled",
+      () =>
+        reveal(
+          fieldset,
+          controls(fieldset).some(({ value }) => value),
+        ),
+      true,
+    );
     return fieldset;
   }
 
@@ -60,7 +68,9 @@ export function mount(root, page) {
     fields: [
       deploymentFields(page.choices),
       lengthFields(),
-      slider("tok_s", "Target: tok/s for each user", [5, 10, 15, 20, 25, 30, 40, 50, 75, 100, 150, 200], { placeholder: "None" }),
+      slider("tok_s", "Target: tok/s for each user", [5, 10, 15, 20, 25, 30, 40, 50, 75, 100, 150, 200], {
+        placeholder: "None",
+      }),
       comparedFields(page.choices),
       fold(
         "More about the target",

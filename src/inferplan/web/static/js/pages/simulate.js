@@ -29,7 +29,11 @@ export function mount(root, page) {
       deploymentFields(choices),
       sourceFields(choices),
       segments("pace", "Arrivals", paces),
-      when("pace", "rate", slider("rate", "Requests a second", [0.5, 1, 2, 3, 5, 8, 12, 20, 30, 50, 100], { required: true })),
+      when(
+        "pace",
+        "rate",
+        slider("rate", "Requests a second", [0.5, 1, 2, 3, 5, 8, 12, 20, 30, 50, 100], { required: true }),
+      ),
       when(
         "pace",
         "users",
