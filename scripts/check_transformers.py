@@ -1,7 +1,8 @@
 """Check the config reader against transformers, whose models are built on the meta device and so take no memory.
 
 Each causal language model family is tried with its default config, with resized ones, with each key dropped and with
-each switch flipped. The reader must be right within 0.5%, or warn, or refuse. Exits 1 if it is ever silently wrong.
+each switch flipped. Vision-language families are tried as they are.
+The reader must be right within 0.5%, or warn, or refuse. Exits 1 if it is ever silently wrong.
 
     pip install torch transformers       # in an environment of its own, beside inferplan
     python scripts/check_transformers.py [MODEL_TYPE ...] [--configs FOLDER] [--quick] [--verbose]
@@ -32,9 +33,11 @@ from inferplan.models.config.keys import MEANINGS, NESTED_TABLES
 from inferplan.models.config.reader import read_config
 
 CAUSAL = modeling_auto.MODEL_FOR_CAUSAL_LM_MAPPING_NAMES
+MULTIMODAL = modeling_auto.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING_NAMES
 FIGURES = ("parameters", "active parameters", "KV bytes", "state elements")
-PROMPT, CONTEXT, LAYERS = 2, 32768, 7
-TOWER = re.compile(r"visual|vision|audio|projector")
+PROMPT, CONTEXT, LAYERS = 2, 32768, 6
+TOWER = re.compile(r"visual|vision|image|audio|projector")
+LANGUAGE_MODEL = re.compile(r"(language|text)_model\.")
 ROUTED = re.compile(r"\.experts\.")
 NOT_A_SIZE = re.compile(
     r"_id$|token_index|^use_cache|^output_|^return_|theta|^pretraining_tp|^is_|cross_attention|^chunk_size"
@@ -83,15 +86,21 @@ def measure(raw):
 
     A figure is None where the meta device cannot show it.
     """
-    raw = {key: value for key, value in copy.deepcopy(raw).items() if key not in ("quantization_config", "auto_map")}
+    raw = copy.deepcopy(raw)
+    for table in (raw, raw.get("text_config") or {}):
+        table.pop("quantization_config", None)
     try:
         config = transformers.CONFIG_MAPPING[raw["model_type"]].from_dict(raw)
         with torch.device("meta"), no_init_weights():
-            model = transformers.AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16)
+            is_causal = raw["model_type"] not in MULTIMODAL
+            builder = transformers.AutoModelForCausalLM if is_causal else transformers.AutoModelForImageTextToText
+            model = builder.from_config(config, dtype=torch.bfloat16)
         model.tie_weights()
     except Exception:
         return None
     sizes = {name: tensor for name, tensor in model.named_parameters() if not TOWER.search(name)}
+    if any(LANGUAGE_MODEL.search(name) for name in sizes):
+        sizes = {name: tensor for name, tensor in sizes.items() if LANGUAGE_MODEL.search(name) or "lm_head" in name}
     total = sum(tensor.numel() for tensor in sizes.values())
     return (total, active_parameters(total, sizes, config.get_text_config()), *cache_sizes(model))
 
@@ -108,10 +117,10 @@ def active_parameters(total, tensors, config):
 def bypass_arithmetic(model):
     """Only shapes matter, and arithmetic is slow on the meta device. Routing to experts even needs real values."""
     for name, module in model.named_modules():
-        kind = type(module).__name__
+        keeps_shape = type(module).__name__.endswith(("Norm", "NormGated", "MLP")) and not hasattr(module, "experts")
         if type(module) is torch.nn.Linear:
             module.forward = lambda x, width=module.out_features: x.new_empty(*x.shape[:-1], width)
-        elif name.endswith(".experts") or (kind.endswith(("Norm", "NormGated", "MLP")) and ".layers." in name):
+        elif name.endswith(".experts") or (keeps_shape and ".layers." in name):
             module.forward = lambda hidden, *_, **__: hidden
     code = sys.modules[type(model).__module__]
     for chunked in [name for name in vars(code) if "chunk" in name]:
@@ -131,10 +140,11 @@ def cache_sizes(model):
     try:
         with torch.no_grad(), torch.device("meta"):
             output = model(input_ids=torch.ones(1, PROMPT, dtype=torch.long), use_cache=True)
-        layers = (output.get("past_key_values") or output["cache_params"]).layers
+        cache = output["cache_params" if "cache_params" in output else "past_key_values"]
+        layers = cache.layers
     except Exception:
         return None, None
-    kv_bytes = state = 0
+    kv_bytes, state = 0, sum(tensor.numel() for tensor in tensors_in(getattr(cache, "linear_cache", None)))
     for layer in layers:
         held = [
             tensor for tensor in (getattr(layer, "keys", None), getattr(layer, "values", None)) if tensor is not None
@@ -164,7 +174,7 @@ def verdict(raw):
         return "refused", str(refusal)
     expected = measure(raw)
     if expected is None:
-        return "unbuilt", ""
+        return ("warned", model.warnings[0]) if model.warnings else ("unbuilt", "")
     read = (model.parameters, model.active_parameters, model.kv_bytes(CONTEXT), model.state_elements)
     pairs = zip(FIGURES, read, expected, strict=True)
     off = [f"{name} {ours:,} for {theirs:,}" for name, ours, theirs in pairs if differs(ours, theirs)]
@@ -184,7 +194,7 @@ def default_config(model_type):
     config = transformers.CONFIG_MAPPING[model_type](**COMPLETIONS.get(model_type, {}))
     raw = json.loads(config.to_json_string(use_diff=False))
     raw.pop("time_step_limit", None)  # its infinity does not survive JSON
-    return raw | {"architectures": [CAUSAL[model_type]]}
+    return raw | {"architectures": [(MULTIMODAL | CAUSAL)[model_type]]}
 
 
 def shortened(raw, layers):
@@ -240,7 +250,7 @@ def variants(raw, quick):
 
 def check(name, raw, args):
     counts = Counter()
-    for change, config in variants(raw, args.quick):
+    for change, config in variants(raw, args.quick or (not args.configs and name not in CAUSAL)):
         outcome, detail = verdict(config)
         counts[outcome] += 1
         if outcome == "WRONG" or (args.verbose and (detail or change == "as it is") and outcome != "right"):
@@ -271,16 +281,16 @@ def main():
     starts = {}
     if args.configs:
         starts = {path.stem: json.loads(path.read_bytes()) for path in sorted(args.configs.glob("*.json"))}
-    for model_type in () if args.configs else args.model_types or CAUSAL:
+    for model_type in () if args.configs else args.model_types or CAUSAL | MULTIMODAL:
         try:
             starts[model_type] = default_config(model_type)
         except Exception:
             print(f"{model_type}: transformers has no default config for it")
-    results = [check(name, raw, args) for name, raw in starts.items()]
-    totals = sum((counts for _, counts in results), Counter())
+    results = {name: check(name, raw, args) for name, raw in starts.items()}
+    totals = sum((counts for _, counts in results.values()), Counter())
     print(f"transformers {transformers.__version__}")
-    print(f"as they are: {dict(Counter(first for first, _ in results))}\nall configs: {dict(totals)}")
-    unchecked = not args.configs and any(first == "unbuilt" for first, _ in results)
+    print(f"as they are: {dict(Counter(first for first, _ in results.values()))}\nall configs: {dict(totals)}")
+    unchecked = [name for name, (first, _) in results.items() if first == "unbuilt" and name in families.rows()]
     return 1 if totals["WRONG"] or unchecked else 0
 
 

@@ -36,7 +36,7 @@ def in_layers(layers, **shapes):
 
 
 def test_a_gguf_has_the_shape_of_its_config(path):
-    write_gguf(path, tokens=50_000)
+    write_gguf(path, dict(sorted(tiny_gguf_tensors().items())), tokens=20_000)
     model, twin = load_model(path), model_from_config(json.dumps(TINY))
     assert model.layers == twin.layers
     assert (model.parameters, model.max_context, model.name, model.warnings) == (TINY_PARAMETERS, 4096, "tiny", ())

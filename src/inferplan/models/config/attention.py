@@ -38,8 +38,12 @@ def _for_kind_of_layer(config: Config, mixer: str) -> Config:
     if mixer == "sliding":
         keys = ("num_attention_heads", "num_key_value_heads", "head_dim", "v_head_dim")
         own = {key: config.values[f"swa_{key}"] for key in keys if config.has(f"swa_{key}")}
-        if config.flag("sliding_doubles_kv_heads") and "num_key_value_heads" not in own:
-            own["num_key_value_heads"] = 2 * config.size("num_key_value_heads")
+        if config.flag("sliding_doubles_kv_heads"):
+            usual = {key: config.values.get(key) for key in keys}
+            usual["num_key_value_heads"] = 2 * config.size("num_key_value_heads")
+            if own | usual != usual | own:
+                config.guess("its sliding layers were sized by the swa_ keys, which transformers would pass over")
+            own = usual | own
         return config.with_values(attention_k_eq_v=False, **own)
     if config.has("per_layer_config"):
         return config
@@ -87,9 +91,10 @@ def _grouped(config: Config) -> tuple[Attention, int]:
 def _output_gate(config: Config, block: Attention) -> tuple[Matrix, ...]:
     if not config.flag("attn_output_gate"):
         return ()
-    outputs = block.heads * (1 if config.flag("gate_per_head") else block.value_dim)
+    per_head = config.values.get("gate_per_head") in (True, "per-head")
+    outputs = block.heads * (1 if per_head else block.value_dim)
     # Qwen keeps the gate in a query projection of twice the width.
-    return (Matrix("g_proj" if block.latent_dim else "q_proj", config.size("hidden_size"), outputs),)
+    return (Matrix("g_proj" if block.latent_dim or per_head else "q_proj", config.size("hidden_size"), outputs),)
 
 
 def _queries(config: Config, outputs: int) -> tuple[Matrix, ...]:

@@ -31,7 +31,9 @@ ALIASES = {
     "full_attention_interval": "layer_group_size",
     "sliding_window": "sliding_window_size attention_window_size local_attention_window",
     "use_sliding_window": "",
-    "sliding_window_pattern": "_sliding_window_pattern global_attn_every_n_layers global_every_n_layers layer_switch",
+    "sliding_window_pattern": (
+        "_sliding_window_pattern global_attn_every_n_layers global_attention_every_n_layers layer_switch"
+    ),
     "max_window_layers": "",
     "attention_chunk_size": "",
     "no_rope_layers": "",
@@ -68,7 +70,7 @@ ALIASES = {
     "qkv_bias": "use_qkv_bias add_qkv_bias",
     "attention_out_bias": "",
     "use_qk_norm": "qk_layernorm",
-    "attn_output_gate": "mla_use_output_gate",
+    "attn_output_gate": "mla_use_output_gate use_attention_gate",
     "kv_lora_rank": "",
     "q_lora_rank": "",
     "qk_nope_head_dim": "",
@@ -95,7 +97,7 @@ ALIASES = {
     "num_experts": "num_local_experts n_routed_experts moe_num_experts ffn_config.moe_num_experts",
     "num_experts_per_tok": "num_experts_per_token experts_per_token top_k_experts moe_topk moe_k ffn_config.moe_top_k",
     "moe_intermediate_size": "expert_intermediate_size",
-    "n_shared_experts": "num_shared_experts moe_num_shared_experts",
+    "n_shared_experts": "num_shared_experts num_shared_expert moe_num_shared_experts",
     "shared_expert_intermediate_size": (
         "shared_intermediate_size moe_shared_expert_intermediate_size shared_experts_intermediate_size"
     ),
@@ -132,7 +134,7 @@ _OF_SHAPES = re.compile(
 )
 _HARMLESS = re.compile(
     # Training, sampling and numerical detail
-    r"^_|drop|eps$|epsilon|loss|init|token_|_id$|_ids$|scal|multiplier|norm|cap|clip|limit|alpha|beta|factor$|dtype"
+    r"^_|drop|eps$|epsilon|loss|init|token_|_id$|scal|multiplier|norm|cap|clip|limit|alpha|beta|factor$|dtype"
     r"|rope|rotary|_act$|_act_fn$|activation|bias|fp32|impl|kernels$|jitter|^output_|^return_|^num_(beam|return|logits)"
     r"|no_repeat|chunk_size(_feed_forward)?$|^ep_size|num_labels|version|^(n|num_expert)_group$|^n_ctx$|^n_special"
     # Draft layers, which only speculative decoding loads, and what belongs to the towers
@@ -140,7 +142,7 @@ _HARMLESS = re.compile(
     # Said again by other keys, or about routing alone
     r"|^qk_head_dim|kda_layers|lower_bound|^num_hash_layers|_mode$|overlap|_strategy$|_fn$|renormalize|sinkhorn"
     r"|^order_of_inter|^use_embedding_sharing|parallel|^org_vocab_size|^unpadded_vocab_size|on_input$|^attn_temp"
-    r"|bidirectional"
+    r"|bidirectional|mambapy|upcast"
 )
 
 

@@ -59,6 +59,8 @@ def _attention_layers(config: Config, layers: int) -> set[int]:
 def _windows(config: Config, layers: int) -> list[str]:
     if config.count("attention_chunk_size") and not config.count("sliding_window"):
         return ["chunked" if rotary else "full" for rotary in _rotary_layers(config, layers)]
+    if config.flag("use_sliding_window") and not config.count("sliding_window"):
+        config.guess("use_sliding_window is set but no window size is, so all layers were read as full attention")
     if not config.count("sliding_window") or not config.flag("use_sliding_window", default=True):
         return ["full"] * layers
     return ["sliding" if slides else "full" for slides in _sliding_layers(config, layers)]
@@ -78,7 +80,7 @@ def _sliding_layers(config: Config, layers: int) -> list[bool]:
         return [letters[index % len(letters)] == "L" for index in range(layers)]
     if period := config.count("sliding_window_pattern"):
         full_at = 0 if rule == "full first" else period - 1
-        return [index % period != full_at for index in range(layers)]
+        return [index % period != full_at and index >= config.flag("first_layer_full") for index in range(layers)]
     if rule == "without rotary":
         return [not rotary for rotary in _rotary_layers(config, layers)]
     if rule == "even":
@@ -100,6 +102,8 @@ def expert_layers(config: Config, layers: int) -> set[int]:
     if period := config.count("expert_layer_period"):
         return set(every[config.count("expert_layer_offset") :: period])
     step, frequency = config.count("decoder_sparse_step") or 1, config.count("moe_layer_freq") or 1
+    if frequency > 1:
+        config.guess(f"moe_layer_freq, {frequency:,}, was heeded as vLLM heeds it; transformers would pass over it")
     last = layers if config.values.get("moe_layer_end_index") == -1 else config.count("moe_layer_end_index", layers)
     spaced = {index for index in every if (index + 1) % step == 0 and index % frequency == 0}
     return (spaced & set(every[config.count("first_k_dense_replace") : last + 1])) - config.indices("mlp_only_layers")

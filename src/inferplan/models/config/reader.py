@@ -49,9 +49,11 @@ def read_config(raw: object, name: str, place: str, side_file: object = None) ->
     if not stated.values.keys() & {*_MAIN_SIZES} and (len(tables) == 1 or not family.known):
         raise _refusal(place, "it is not the config of a language model: it has no hidden_size or num_hidden_layers")
     # A wrapper's word on tying comes first, since the output matrix is the wrapper's.
-    ties = (table["tie_word_embeddings"] for table in tables if table.get("tie_word_embeddings") is not None)
-    if (tied := next(ties, None)) is not None:
-        stated.values["tie_word_embeddings"] = tied
+    ties = [table["tie_word_embeddings"] for table in tables if table.get("tie_word_embeddings") is not None]
+    if ties:
+        stated.values["tie_word_embeddings"] = ties[0]
+    if ties and ties[0] != ties[-1]:
+        warnings.append("it states tie_word_embeddings twice, differently; the outer one was used")
 
     model = _read_known(stated, family, name, place) if family.known else _read_unknown(stated, family, name, place)
     if family.known and len(tables) == 1:
@@ -88,6 +90,9 @@ def _read_known(stated: Stated, family: Family, name: str, place: str) -> Model:
     model = build(config, name)
     if caveat := config.word("caveat"):
         config.guess(f"{family.name} is only partly understood: {caveat}")
+    for key in config.word("needs").split():
+        if not config.has(key):
+            config.guess(f"{key} is missing, and the default of {family.name} models is not known")
     passed_over = {key: value for key, value in stated.values.items() if value is not None and values.get(key) != value}
     if passed_over and _would_differ(model, values | passed_over, place):
         culprits = [key for key, value in passed_over.items() if _would_differ(model, values | {key: value}, place)]

@@ -24,6 +24,7 @@ _USUAL_NAMES = {
     "ffn_up": "up_proj",
     "ffn_down": "down_proj",
 }
+_ORDER = {stem: rank for rank, stem in enumerate(_USUAL_NAMES)}
 # For files that do not list their sliding layers, llama.cpp knows how often a full one comes.
 _FULL_EVERY = {
     "gemma2": 2,
@@ -61,6 +62,8 @@ def parts_of(tensors: Tensors) -> dict[str, str]:
 
 def layer(config: Config, index: int, tensors: Tensors) -> Layer:
     config = config.with_layer(index)
+    # Files list tensors in any order, and the same model should give the same layers.
+    tensors = dict(sorted(tensors.items(), key=lambda item: (_ORDER.get(_stem(item[0]), len(_ORDER)), item[0])))
     parts = parts_of(tensors)
 
     def matrices(part: str) -> tuple[Matrix, ...]:
@@ -81,8 +84,12 @@ def layer(config: Config, index: int, tensors: Tensors) -> Layer:
     )
 
 
+def _stem(name: str) -> str:
+    return name.removesuffix(".weight").removesuffix("_shexp").removesuffix("_exps")
+
+
 def _matrix(name: str, tensor: GgufTensor, copies: int = 1) -> Matrix:
-    stem = name.removesuffix(".weight").removesuffix("_shexp").removesuffix("_exps")
+    stem = _stem(name)
     return Matrix(_USUAL_NAMES.get(stem, stem), tensor.shape[0], tensor.parameters // tensor.shape[0] // copies)
 
 
