@@ -47,6 +47,8 @@ def launch_notes(started: Started) -> tuple[str, ...]:
         notes.append("Blending is LMCache's: set it up in LMCache's own configuration, which this command leaves out.")
     elif deployment.disk_cache_gib or (deployment.ram_cache_gib and deployment.engine == "mlx"):
         notes.append("The cache outside the GPU needs a storage connector, which this command leaves out.")
+    if deployment.engine == "vllm" and 1 < deployment.ep < deployment.tp * deployment.attention_dp:
+        notes.append("vLLM spreads experts over all of a replica's GPUs or not at all, so it has no flag for this ep.")
     if deployment.batching == "static":
         notes.append(f"{title} always batches continuously; static batching has no flag.")
     if deployment.engine == "mlx" and deployment.stack.kv.bits < 16:

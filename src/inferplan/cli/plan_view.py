@@ -83,6 +83,13 @@ def _verdict(plan: Plan) -> Iterator[str | Span]:
         yield f" It takes {' and '.join(best.precision_changes)}, a change of precision"
         same = next((rank for rank, option in enumerate(plan.options, 1) if not option.precision_changes), None)
         yield f"; number {same} is the cheapest with none." if same else "."
+    if not best.well_measured:
+        yield from (
+            " ",
+            output.caution(f"It is {'thinly measured' if best.evidence.level == 'thin' else 'unmeasured'}"),
+        )
+        solid = next((rank for rank, option in enumerate(plan.options, 1) if option.well_measured), None)
+        yield f"; number {solid} is the cheapest that is well measured." if solid else "."
 
 
 def _nearest(plan: Plan) -> Iterator[str | Span]:

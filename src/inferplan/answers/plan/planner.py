@@ -199,5 +199,7 @@ def _thin_evidence(options: tuple[Option, ...]) -> list[str]:
     text = f"The cheapest option is {kind}: at the slow end of its range it {at_worst}."
     for rank, option in enumerate(options, 1):
         if option.well_measured:
-            return [f"{text} The cheapest well-measured one is number {rank}, at {units.usd(option.cost_usd)}."]
+            return [
+                f"{text} The cheapest well-measured one is number {rank}, at {units.usd(option.cost_usd)} {period}."
+            ]
     return [text]
