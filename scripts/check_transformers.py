@@ -139,7 +139,8 @@ def cache_sizes(model):
     bypass_arithmetic(model)
     try:
         with torch.no_grad(), torch.device("meta"):
-            output = model(input_ids=torch.ones(1, PROMPT, dtype=torch.long), use_cache=True)
+            decoder = model.get_decoder() if hasattr(model.config, "text_config") else model
+            output = decoder(input_ids=torch.ones(1, PROMPT, dtype=torch.long), use_cache=True)
         cache = output["cache_params" if "cache_params" in output else "past_key_values"]
         layers = cache.layers
     except Exception:
