@@ -101,7 +101,7 @@ class Shift:
             ("Real", f"The scheduler ({engine.title}'s rules) and the time of each step, as on every other page."),
             (
                 "Scaled",
-                f"The model, {model.name}, and the GPU, {hardware.name}, are made up: {machine}. A data-centre GPU has "
+                f"The model, {model.name}, and the GPU, {hardware.name}, are made up: {machine}. An H100 has "
                 "over 100 times that bandwidth and arithmetic, in about the same ratio.",
             ),
             ("Made up", f"The rush and the price. The runtime takes no memory here. {rules}"),

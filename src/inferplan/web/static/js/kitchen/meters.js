@@ -2,7 +2,7 @@
 import { h } from "../dom.js";
 import { figure, percent, usd, write } from "./shapes.js";
 
-const MOST_SLICES = 16; // of the cache, one for each order
+const THINNEST_SLICE = 0.015; // of the memory; orders that hold less are drawn as one
 const READ_EVERY_TICKS = 4; // figures that change faster cannot be read
 
 function gauge(label, unit) {
@@ -19,6 +19,7 @@ function meter(title, unit, kinds) {
 }
 
 export class Meters {
+  #readAt = 0;
   #step = gauge("Step time", "ms");
   #speed = gauge("Whole kitchen", "tok/s");
   #diner = gauge("Each diner", "tok/s");
@@ -43,19 +44,22 @@ export class Meters {
   draw(frame, stove, tick, animated) {
     const { total_gib, runtime_gib, weights_gib } = stove;
     this.#fill(this.#memory, [runtime_gib, weights_gib, frame.kv_gib], total_gib);
-    this.#slice(frame);
+    this.#slice(frame, total_gib);
     // The bar is twice one read of the weights, until a step outgrows that.
     this.#fill(this.#time, frame.step_parts_ms, Math.max(2 * frame.step_parts_ms[0], frame.step_ms) || 1);
-    if (!animated || tick % READ_EVERY_TICKS === 0) this.#read(frame, stove);
+    if (animated && tick < this.#readAt + READ_EVERY_TICKS) return;
+    this.#readAt = tick;
+    this.#read(frame, stove);
   }
 
   #fill({ parts }, sizes, whole) {
     parts.forEach((part, place) => (part.style.width = percent(sizes[place] / whole)));
   }
 
-  #slice({ pans }) {
-    const held = pans.length > MOST_SLICES ? [] : pans.filter((pan) => pan?.[2]);
-    this.#memory.parts[2].replaceChildren(...held.map((pan) => h("i", { style: `flex: ${1e4 * pan[2]}` })));
+  #slice({ pans }, total_gib) {
+    const shares = pans.filter((pan) => pan?.[2]).map(([, , kv_gib]) => kv_gib / total_gib);
+    const slices = shares.every((share) => share >= THINNEST_SLICE) ? shares : [];
+    this.#memory.parts[2].replaceChildren(...slices.map((share) => h("i", { style: `flex: ${100 * share}` })));
   }
 
   #read({ step_ms, tok_s, diner_tok_s, usd_per_m, kv_gib, step_parts_ms: [weights, cache, prompts] }, stove) {

@@ -62,6 +62,7 @@ export async function mount(root, page) {
 
   function onRefusal(refusal) {
     problem.textContent = panel.showError(refusal) ? "" : sentence(refusal);
+    if (game.phase === "briefing" && shift.setup) panel.showFacts([]);
   }
 
   function onTick(tick) {
