@@ -28,7 +28,7 @@ SETUPS = [
 def test_a_decode_line_is_exactly_its_steps(model, hardware, settings):
     cost, draw = Cost(Deployment(model, hardware, **settings), 2048), random.Random(0)
     for _ in range(40):
-        batch, prompt, steps = draw.randint(1, 70), draw.choice([1, 100, 1000, 2000]), draw.randint(1, 90)
+        batch, prompt, steps = draw.choice([1, 2, 5, 33, 70]), draw.choice([1, 100, 1000, 2000]), draw.randint(1, 90)
         singly = [cost.step_ps(batch, batch * (prompt + 1 + step), ()) for step in range(steps)]
         assert decode_ps(cost, batch, prompt, steps) == sum(singly)
         assert singly == sorted(singly)

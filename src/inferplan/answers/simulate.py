@@ -1,7 +1,7 @@
 """How a deployment behaves under a workload."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -222,6 +222,7 @@ def _summary(setup: _Setup, started: Started, run: Run, slo: SLO | None) -> Simu
     tpot = latency_of(outcomes.tpot_ms[done & (outcomes.output_tokens > 1)])
     queue = latency_of(outcomes.queue_ms[done])
     evidence = evidence_for(deployment, open_loop=open_loop)
+    ranging = _paced(evidence, completed) if open_loop and not overload else evidence
 
     reuse = reuse_of(started)
     warnings = [overload] if overload else []
@@ -255,12 +256,20 @@ def _summary(setup: _Setup, started: Started, run: Run, slo: SLO | None) -> Simu
         slo_met=met,
         usd_per_hour=usd_per_hour,
         usd_per_m_output=usd_per_m,
-        ranges=_ranges(evidence, ttft, tpot, output_tokens * per_s, usd_per_m),
+        ranges=_ranges(ranging, ttft, tpot, output_tokens * per_s, usd_per_m),
         evidence=evidence,
         notes=(*deployment.notes, *started.notes, *workload.notes, *reuse.notes),
         warnings=(*warnings, *deployment.warnings, *started.warnings, *reuse.warnings),
         _outcomes=outcomes,
         _setup=setup,
+    )
+
+
+def _paced(evidence: Evidence, completed: int) -> Evidence:
+    """A server that keeps up cannot serve more than arrives, but for the chance in the count of arrivals."""
+    low, high = evidence.factors["output_tok_s"]
+    return replace(
+        evidence, factors=evidence.factors | {"output_tok_s": (low, min(high, 1 + 1.28 / max(1, completed) ** 0.5))}
     )
 
 

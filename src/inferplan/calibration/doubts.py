@@ -28,9 +28,7 @@ def beyond_limits(case: Case) -> str | None:
         )
     served_tok_s = measured.get("output_tok_s", 0) * (1 + load["input_tokens"] / max(1, load["output_tokens"]))
     tok_s = measured.get("prefill_tok_s") or served_tok_s
-    active = sum(part.parameters for part in deployment.dense_parts)
-    active += deployment.stored.experts.parameters * deployment.census.experts_per_token / deployment.census.experts
-    most = peak_tflops(deployment) * TERA * deployment.gpus / (2 * active)
+    most = peak_tflops(deployment) * TERA * deployment.gpus / (2 * deployment.parameters_per_token)
     # llama.cpp's INT8 kernels have twice the peak that its constants are a share of.
     if tok_s > most * (2 if deployment.stack.engine.local else 1):
         return (
@@ -47,7 +45,7 @@ def contradictions(names: Sequence[str], cases: Sequence[Case], after: Sequence[
         load = tuple(value for key, value in sorted(case.load.items()) if key not in ("requests", "spread"))
         for metric in case.measured.keys() & _STEADY:
             repeats[case.deployment, load, metric].append((case.measured[metric], name))
-    named = set()
+    named: set[str] = set()
     for (_, _, metric), runs in sorted(repeats.items(), key=lambda item: item[0][2]):
         (low, first), (high, second) = min(runs), max(runs)
         if high > low * _DISAGREEMENT and not {first, second} <= named:

@@ -28,7 +28,8 @@ _SCALES = {
     "kv_gib": 0.01,
 }
 # The runs of one sweep are near copies, so each of n counts as `gain / n ** power`. Chosen by cross-validation.
-_SWEEP_WEIGHT = {"serving": (0.15, 0.15), "local": (1.0, 0.5), "memory": (1.0, 0.5)}
+_SWEEP_WEIGHT = {"serving": (0.06, 0.0), "local": (1.0, 0.5), "memory": (1.0, 0.5)}
+_EMPHASIS = {"ttft_ms": 1.8}  # most runs tell of decode twice, in TPOT and in throughput, and of prefill once
 _OUTDATED_WEIGHT = 0.3
 _ROUNDS = 2  # the schedules are recorded again with the constants of the first
 
@@ -121,8 +122,8 @@ def _weights(kind: str, figures: Sequence[tuple[int, str]]) -> Floats:
     gain, power = _SWEEP_WEIGHT[kind]
     rows = [(published()[row], metric) for row, metric in figures]
     sweeps = Counter((row.sweep, metric) for row, metric in rows)
-    shares = [_OUTDATED_WEIGHT if row.outdated else 1 for row, _ in rows]
-    return np.array(shares) * [gain / sweeps[row.sweep, metric] ** power for row, metric in rows]
+    shares = [_OUTDATED_WEIGHT if row.outdated else _EMPHASIS.get(metric, 1) for row, metric in rows]
+    return np.multiply(shares, [gain / sweeps[row.sweep, metric] ** power for row, metric in rows], dtype=float)
 
 
 def _folds(part: _Part, by: str) -> dict[str, Floats]:

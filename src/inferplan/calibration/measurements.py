@@ -118,9 +118,9 @@ class Measurement:
 def published() -> tuple[Measurement, ...]:
     with TABLE.open(encoding="utf-8", newline="") as file:
         rows: list[dict[str, Any]] = list(csv.DictReader(file))
-    return tuple(
-        Measurement(**row | {name: _pairs(row[name]) for name in ("settings", "load", "measured")}) for row in rows
-    )
+    for row in rows:
+        row.update({name: _pairs(row[name]) for name in ("settings", "load", "measured")})
+    return tuple(Measurement(**row) for row in rows)
 
 
 def _pairs(cell: str) -> dict[str, Any]:

@@ -48,7 +48,7 @@ def tuned(cases: Sequence[Case], profile: Profile) -> Profile:
         logs = tuning.solve(np.ones(len(mixes)))
         factors = {name: round(math.exp(log), 3) for name, log in zip(FACTORS, logs, strict=True)}
         profile = replace(profile, factors={name: value for name, value in factors.items() if value != 1})
-    return replace(profile, runs=len(mixes), errors=tuning.errors_left_out())
+    return replace(profile, runs=len(mixes), errors=tuning.errors_left_out(logs))
 
 
 class _Tuning:
@@ -61,8 +61,8 @@ class _Tuning:
         fitted = constants_with(replace(profile, factors={}))
         self._most_bandwidth = 1 / max(fitted.product(mix.cost.formula.recipe["bandwidth"]) for mix in mixes)
 
-    def solve(self, used: Floats) -> Floats:
-        """The logarithms of the factors, from the runs for which `used` is 1."""
+    def solve(self, used: Floats, near: Floats | None = None) -> Floats:
+        """The logarithms of the factors, from the runs for which `used` is 1. `near` is a place to start."""
         problem, runs = self._problem, used.sum()
         counted, logs = used[problem.run_of_figure], np.zeros(len(_NAMES))
         telling = (counted > 0) & (self._scales <= self._scales[counted > 0].min() * 2)
@@ -70,19 +70,24 @@ class _Tuning:
         widening = max(1.0, off / _USUAL_ERROR) if runs >= _ENOUGH_RUNS else 1.0
         priors = {f"profile.{name}": Prior(1.0, spread * widening) for name, spread in _SPREADS.items()}
         priors["profile.bandwidth"] = replace(priors["profile.bandwidth"], most=max(1.001, self._most_bandwidth))
-        weights = counted * min(1.0, runs / _ENOUGH_RUNS) ** 2
+        wide = np.maximum(self._scales, off)
+        if runs < _ENOUGH_RUNS:
+            # Too few to tell an outlier: each pulls a set share of the way, however far off it is.
+            return solve(problem, priors, counted * (runs / _ENOUGH_RUNS) ** 3 * (wide / self._scales) ** 2, wide, logs)
+        if near is not None:
+            return solve(problem, priors, counted, self._scales, near)
         # Cauchy's loss would take runs that are all far off for outliers, so it starts wide and narrows.
-        for least_scale in (off, off / 3, 0.0):
-            logs = solve(problem, priors, weights, np.maximum(self._scales, least_scale), logs)
+        for scales in (wide, np.maximum(self._scales, off / 3), self._scales):
+            logs = solve(problem, priors, counted, scales, logs)
         return logs
 
-    def errors_left_out(self) -> dict[str, float]:
+    def errors_left_out(self, logs: Floats) -> dict[str, float]:
         if self._runs < _ENOUGH_RUNS:
             return {}
         fold_of_run = np.arange(self._runs) % _MOST_FOLDS
         errors = np.zeros(len(self._metrics))
         for fold in np.unique(fold_of_run):
             left_out = fold_of_run[self._problem.run_of_figure] == fold
-            errors[left_out] = self._problem.errors(self.solve(1.0 * (fold_of_run != fold)))[left_out]
+            errors[left_out] = self._problem.errors(self.solve(1.0 * (fold_of_run != fold), logs))[left_out]
         names = np.array([_TIMES.get(metric, metric) for metric in self._metrics])
         return {str(name): round(float(np.median(np.abs(errors[names == name]))), 3) for name in np.unique(names)}

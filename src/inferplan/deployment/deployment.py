@@ -168,6 +168,12 @@ class Deployment(Record):
         return self.stored.attention, self.stored.recurrent, self.stored.mlp, self.stored.other
 
     @cached_property
+    def parameters_per_token(self) -> float:
+        """The weights that each token is multiplied by in the layers."""
+        routed = self.stored.experts.parameters * self.census.experts_per_token / self.census.experts
+        return routed + sum(part.parameters for part in self.dense_parts)
+
+    @cached_property
     def census(self) -> Census:
         return census_of(self.model)
 

@@ -1,5 +1,6 @@
 """How a replica is spread over GPUs, and replicas over machines."""
 
+import math
 from dataclasses import dataclass
 
 from inferplan import checks
@@ -57,20 +58,22 @@ def choose_layout(
     if replicas is None:
         replicas = max(1, (hardware.count or 1) // gpus)
     layout = Layout(tp, pp, ep, attention_dp, checks.whole("replicas", replicas, 1, MAX_REPLICAS))
-    _check_machine(hardware, gpus)
+    _check_machine(hardware, layout)
     _check_engine(engine, layout)
     _check_model(model, layout)
     return layout
 
 
-def _check_machine(hardware: Hardware, gpus: int) -> None:
+def _check_machine(hardware: Hardware, layout: Layout) -> None:
+    sizes = {"tp": layout.tp, "pp": layout.pp, "attention_dp": layout.attention_dp}
+    gpus = math.prod(sizes.values())
     most = hardware.count or (1 if hardware.link == "none" else _USUAL_GPUS_PER_MACHINE)
     if gpus > most:
         larger = "" if hardware.count or most == 1 else f"; write {gpus}x{hardware.name} if yours has that many"
         raise InferplanError(
             f"a replica of {gpus} GPUs (tp x pp x attention_dp) would span machines, which is not modelled: "
             f"a machine with {hardware.label} has {most}{larger}",
-            argument="tp",
+            argument=max(sizes, key=sizes.__getitem__),
         )
 
 

@@ -75,12 +75,10 @@ class Cost:
 
     def flops(self, decoding: int, context: int, chunks: Sequence[Chunk]) -> float:
         """The operations that the step needs, over the whole replica."""
-        deployment, census, stored = self._deployment, self._deployment.census, self._deployment.stored
-        tokens = decoding + sum(new for _, new in chunks)
-        dense = sum(part.parameters for part in deployment.dense_parts)
-        routed = stored.experts.parameters * census.experts_per_token / census.experts
+        deployment, tokens = self._deployment, decoding + sum(new for _, new in chunks)
         _, decode_flops, prefill_flops = self.attended(decoding, context, chunks)
-        matrices = tokens * (dense + routed) + (decoding + len(chunks)) * stored.head.parameters
+        sampled = decoding + len(chunks)
+        matrices = tokens * deployment.parameters_per_token + sampled * deployment.stored.head.parameters
         return 2 * matrices + (decode_flops + prefill_flops) * deployment.tp
 
     def load(self, decoding: int, context: int, chunks: Sequence[Chunk]) -> tuple[Batch, Attended]:
@@ -106,8 +104,8 @@ class Cost:
     def terms(self, batch: Batch) -> Terms:
         if len(self._terms) >= _MOST_REMEMBERED:
             self._terms.clear()
-        terms = self._terms[batch] = self.formula.terms(self.formula.sizes, self._rates, batch)
-        return terms
+        self._terms[batch] = self.formula.terms(self.formula.sizes, self._rates, batch)
+        return self._terms[batch]
 
     def attended(self, decoding: int, context: int, chunks: Sequence[Chunk]) -> Attended:
         kv_bytes = decode_flops = prefill_flops = 0.0

@@ -256,7 +256,8 @@ def _recipe(deployment: Deployment) -> Recipe:
     backend = "mlx" if engine.name == "mlx" else deployment.backend
     host = ("local.host_bandwidth", "profile.bandwidth")
     bandwidth = host if backend == "cpu" else (*named("local.bandwidth", backend), "profile.bandwidth")
-    kinds = (chip, backend, packing, f"{packing}.{chip}", f"{backend}.{chip}", *engine.traits)
+    # Kernels tuned to a chip and a packing came after the old builds.
+    kinds = (chip, backend, packing, f"{backend}.{chip}", *(engine.traits or [f"{packing}.{chip}"]))
     matmul = (*named("local.matmul", *kinds), "profile.matmul")
     kernel = (*factors("local.kernel", backend, chip, *engine.traits), "profile.layer_time")
     experts = (backend, chip, _packing(deployment.stored.experts.format))
