@@ -89,6 +89,9 @@ def measure(raw):
     raw = copy.deepcopy(raw)
     for table in (raw, raw.get("text_config") or {}):
         table.pop("quantization_config", None)
+    if raw.get("model_type") == "mistral3":
+        # Its class ties by default, but Mistral's checkpoints that do not say so have an output matrix of their own.
+        raw.setdefault("tie_word_embeddings", raw["text_config"].get("tie_word_embeddings", False))
     try:
         config = transformers.CONFIG_MAPPING[raw["model_type"]].from_dict(raw)
         with torch.device("meta"), no_init_weights():
