@@ -89,7 +89,7 @@ def test_accuracy_is_a_line_of_the_commands_scoreboard(api, capsys, filters):
     lines = printed(answer["commands"][0], capsys)["lines"]
     (line,) = [each for each in lines if (each["kind"], each["group"]) == ("serving", filters.get("engine", "all"))]
     assert answer["result"]["scores"]["tpot_ms"] == line["scores"]["tpot_ms"]
-    assert f"{line['scores']['tpot_ms']['fitted']['median']:.1f}%" in answer["html"]
+    assert f"{line['scores']['tpot_ms']['model_left_out']['median']:.1f}%" in answer["html"]
 
 
 def test_the_servers_profile_is_used_and_named_in_the_command(capsys, tmp_path):
