@@ -54,7 +54,11 @@ def main():
     groups = deployments()
     with ProcessPoolExecutor() as executor:
         constants = constants_without_each_model(executor)
-        found = [each for its in executor.map(errors, groups, [constants[g[0].model] for g in groups]) for each in its]
+        found = [
+            each
+            for its in executor.map(errors, groups, [constants[g[0].fold("model")] for g in groups])
+            for each in its
+        ]
     result = {"deployments": len(groups), "runs": len(found) // len(METRICS)}
     for metric in METRICS:
         before, after = np.percentile([pair for name, *pair in found if name == metric], [50, 90], axis=0).T * 100

@@ -25,7 +25,9 @@ LIMITS = {
     "kv_gib": ((0.5, 4), (0.7, 5)),
 }
 LEAST_RIGHT_VERDICTS = 0.99
-MOST_DRIFT = 0.2  # points of the median between today's code and the stored predictions
+# The left-out errors are the stored ones, so today's predictions must be too. Rounding on another machine can tip a
+# few schedules.
+MOST_DRIFT, MOST_MOVED = 0.01, 3
 
 
 def predict(row):
@@ -38,15 +40,22 @@ def faults(rows, predictions):
         replace(run, figures={name: replace(it, fitted=predicted.get(name)) for name, it in run.figures.items()})
         for run, predicted in zip(scored_runs(), scored, strict=True)
     ]
+    moved = [
+        f"{now.model} on {now.hardware}"
+        for now, stored in zip(today, scored_runs(), strict=True)
+        if any(
+            abs((it.fitted or 1) / (stored.figures[name].fitted or 1) - 1) > MOST_DRIFT
+            for name, it in now.figures.items()
+        )
+    ]
+    if len(moved) > MOST_MOVED:
+        yield f"{len(moved)} predictions have moved, such as {moved[0]}; run make fit, which cross-validates again"
     for kind in METRICS:
-        now, stored = (score_line([r for r in runs if r.kind == kind], "all", "all") for runs in (today, scored_runs()))
-        for metric, ways in now.scores.items():
+        for metric, ways in score_line([run for run in today if run.kind == kind], "all", "all").scores.items():
             for way, (median, p90) in zip(("fitted", "model_left_out"), LIMITS[metric], strict=True):
                 print(f"{metric:14}{way:15}{ways[way].median:5.1f} /{ways[way].p90:5.1f}   limit {median} / {p90}")
                 if ways[way].median > median or ways[way].p90 > p90:
                     yield f"{metric} ({way}) got worse"
-            if abs(ways["fitted"].median - stored.scores[metric]["fitted"].median) > MOST_DRIFT:
-                yield f"the stored predictions of {metric} are out of date; run make fit"
     local = [
         row.measured["fits"] == bool(each) for row, each in zip(rows, predictions, strict=True) if row.kind == "local"
     ]

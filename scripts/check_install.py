@@ -22,9 +22,7 @@ NEED_EXTRAS = {"ui": "web", "mock llama-3.1-8b --on h100": "web", "calibrate rep
 
 
 def main(folder):
-    subprocess.run(
-        [sys.executable, "-m", "build", "--wheel", "--outdir", folder, ROOT], check=True, capture_output=True
-    )
+    subprocess.run([sys.executable, "-m", "build", "--wheel", "--quiet", "--outdir", folder, ROOT], check=True)
     venv.create(folder / "env")
     programs = folder / "env" / ("Scripts" if os.name == "nt" else "bin")
     install = [sys.executable, "-m", "pip", "--python", programs / "python", "install", "--quiet"]

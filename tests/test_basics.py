@@ -80,8 +80,9 @@ def test_a_failed_write_leaves_the_old_file(tmp_path):
         file.write("new")
         file.write(str(1 / 0))
     assert [(each.name, each.read_text()) for each in tmp_path.iterdir()] == [("kept.txt", "old")]
-    with pytest.raises(InferplanError, match="cannot write"):
-        files.write_text(tmp_path / "missing" / "file", "")
+    for nowhere in (tmp_path / "missing" / "file", "~no-such-user/file", "a\0b"):
+        with pytest.raises(InferplanError, match="cannot write"):
+            files.write_text(nowhere, "")
 
 
 def test_a_formula_stays_text_in_a_spreadsheet():

@@ -138,3 +138,8 @@ def test_a_deployment_is_a_plain_value():
     assert json.loads(json.dumps(deployment.to_dict()))["gpus"] == 2
     with pytest.raises(dataclasses.FrozenInstanceError):
         deployment.tp = 1
+
+
+def test_a_wrappers_version_is_no_old_build_and_old_vllm_runs_on_volta():
+    assert [load_engine("ollama", version).traits for version in ("0.12.3", "b2800")] == [(), ("before-2025",)]
+    assert Deployment(SMALL, "v100-sxm-32gb", engine="vllm", engine_version="0.10").backend == "cuda"

@@ -11,7 +11,7 @@ VERSION_1 = """\
 format_version = 1
 hardware = "h100-sxm"
 engine = "vllm"
-models = ["llama-3.1-8b"]
+setups = ["llama-3.1-8b bf16"]
 runs = 3
 fit = "0123abcd"  # the built-in constants that it corrects
 extra_overhead_gib = 1.5  # per GPU, taken from the KV pool
@@ -46,10 +46,10 @@ def saved(tmp_path, text, encoding="utf-8"):
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 def test_the_first_format_opens_whole(tmp_path, encoding):
     profile = load_profile(saved(tmp_path, VERSION_1.replace("\n", "\r\n"), encoding))
-    assert (profile.hardware, profile.engine, profile.models, profile.runs) == (
+    assert (profile.hardware, profile.engine, profile.setups, profile.runs) == (
         "h100-sxm",
         "vllm",
-        ("llama-3.1-8b",),
+        ("llama-3.1-8b bf16",),
         3,
     )
     assert list(profile.factors.values()) == [0.5, 0.9, 1.1, 0.8, 1.2, 0.7, 1.3, 1.4, 1.5, 1.6, 1.7, 1.8]
@@ -110,3 +110,16 @@ def test_a_damaged_profile_gives_an_answer_or_one_line(tmp_path):
             assert not result.fits or 0 < result.ranges["tpot_ms"][0] <= result.tpot_ms < 1e9
             answered += 1
     assert 50 < answered < 250
+
+
+def test_a_logged_pool_corrects_only_its_own_set_up():
+    profile = Profile(setups=("llama-3.1-8b bf16",), extra_overhead_gib=2)
+    for settings, lost in (({}, 2), ({"tp": 2}, 0), ({"weights": "fp8"}, 0), ({"model": "qwen3-8b"}, 0)):
+        plain = Deployment("llama-3.1-8b", "h100").replace(**settings)
+        pools = [estimate(each).memory.kv_pool_gib for each in (plain, plain.replace(profile=profile))]
+        assert pools[0] - pools[1] == pytest.approx(lost)
+
+
+def test_a_profile_made_in_code_is_checked_too():
+    with pytest.raises(InferplanError, match=r"factors\.bandwidth must be"):
+        Profile(factors={"bandwidth": 0})

@@ -82,6 +82,10 @@ def writing(path: PathLike) -> Iterator[TextIO]:
     """A UTF-8 file that takes the place of `path` only once it is complete."""
     try:
         target = Path(path).expanduser()
+        target.resolve()
+    except (ValueError, RuntimeError, OSError) as error:
+        raise InferplanError(f"cannot write {path}: {_cause(error)}") from None
+    try:
         if target.exists() and not target.is_file():
             # A pipe or a device is written in place, and a folder gives its own error.
             with target.open("w", encoding="utf-8", newline="") as file:

@@ -128,6 +128,10 @@ def test_past_the_trained_context():
         ("llama-3.1-8b", "h100", {"max_num_seqs": 4}, {"batch": 8}, ["sequences", "sequences"]),
         ("llama-3.1-8b", "l4", {"max_model_len": "128k", "weights": "int4", "kv_tokens": 9000}, {}, ["context"]),
         ("llama-3.1-8b", "h100", {}, {"input_tokens": "200k"}, ["context"]),
+        ("llama-3.3-70b", "h100", {}, {"input_tokens": "200k"}, ["weights"]),
+        ("llama-3.3-70b", "cpu", {"memory_gb": 16}, {}, ["hardware"]),
+        ("llama-3.1-8b", "h100", {"kv_tokens": 600_000}, {}, ["kv"]),
+        ("llama-3.1-8b", "h100", {"max_batched_tokens": 16}, {"batch": 64}, ["sequences"]),
     ],
 )
 def test_every_remedy_fits_at_the_speed_it_states(model, hardware, settings, ask, kinds):
@@ -170,3 +174,12 @@ def test_ranges_widen_as_evidence_thins():
     for result in results:
         for name, (low, high) in result.ranges.items():
             assert low < getattr(result, name) < high
+
+
+def test_attention_ranks_stay_below_the_ceiling():
+    result = estimate(Deployment("mixtral-8x22b", "8xh200", tp=1, attention_dp=8))
+    assert result.decode_tok_s < result.ceiling_tok_s
+
+
+def test_kernels_that_were_never_measured_say_so():
+    assert "Never checked" in estimate(Deployment("llama-3.1-8b", "h100", weights="bnb-4bit")).evidence.text

@@ -5,6 +5,7 @@ import pytest
 from inferplan import Deployment, DoesNotFit, InferplanError, Workload, estimate, load_model, simulate
 from inferplan.models import catalog_names
 from inferplan.physics import set_up
+from inferplan.physics.offload import layers_per_gpu
 
 GIB = 2**30
 
@@ -127,3 +128,20 @@ def test_memory_adds_up_and_grows_the_right_way():
             assert other.max_sequences(1000) >= first.max_sequences(1000)
         checked += 1
     assert checked > 100
+
+
+def test_the_cache_of_offloaded_layers_has_to_fit_in_ram():
+    # 130,000 tokens of Llama-3.1-8B take 15.9 GiB.
+    assert "short of RAM" in estimate(Deployment("llama-3.1-8b", "m4-16gb", gpu_layers=0), 130_000, 10).problem
+    beside_a_card = Deployment("llama-3.1-8b", "rtx-3060", gpu_layers=0)
+    assert 55 < estimate(beside_a_card, 130_000, 10).max_sequences < 65
+    assert not estimate(beside_a_card, 130_000, 10, batch=500).fits
+
+
+def test_a_stated_context_makes_no_room_on_a_local_engine():
+    assert not estimate(Deployment("qwen3-32b", "m4-24gb", weights="q5_k_m", kv_tokens=4096)).fits
+
+
+def test_layers_without_their_experts_are_packed_closer():
+    # Of 36 layers and the head, the first 12 weigh next to nothing.
+    assert layers_per_gpu(Deployment("gpt-oss-120b", "2xrtx-4090", cpu_moe_layers=12)) == [24, 13]

@@ -95,14 +95,13 @@ def estimate(
 
 def _speeds(trial: Trial) -> dict[str, float]:
     ask, deployment = trial.ask, trial.started.deployment
-    prefill_ms, tpot_ms = trial.prefill_ms(), trial.tpot_ms()
-    ttft_ms = prefill_ms + trial.front_end_ms()
+    ttft_ms, tpot_ms = trial.ttft_ms(), trial.tpot_ms()
     speeds = {
         "ttft_ms": ttft_ms,
         "tpot_ms": tpot_ms,
         "e2e_ms": ttft_ms + tpot_ms * (ask.output_tokens - 1),
-        "prefill_tok_s": 1000 * ask.batch * ask.input_tokens / prefill_ms,
-        "decode_tok_s": 1000 * ask.batch / tpot_ms,
+        "prefill_tok_s": trial.prefill_tok_s(),
+        "decode_tok_s": trial.decode_tok_s(),
     }
     if deployment.hourly_usd is not None:
         tok_s = 1000 * deployment.replicas * ask.batch * ask.output_tokens / speeds["e2e_ms"]

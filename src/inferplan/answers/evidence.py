@@ -54,7 +54,11 @@ def traits_of(deployment: Deployment) -> dict[str, str]:
         f"model:{kind}": _KINDS[kind],
     }
     if not engine.local:
-        traits[f"arithmetic:{arithmetic(hardware, deployment.stack.weights)}"] = f"{deployment.weights} weights"
+        weights = deployment.stack.weights
+        own_kernels = weights.family in ("bnb", "gguf") or weights.bits > 16
+        traits[f"arithmetic:{weights.name if own_kernels else arithmetic(hardware, weights)}"] = (
+            f"{weights.name} weights"
+        )
     features = {
         "tensor parallelism over PCIe": deployment.tp > 1 and hardware.link == "pcie",
         "pipeline parallelism": deployment.pp > 1 and not engine.local,
@@ -68,16 +72,21 @@ def traits_of(deployment: Deployment) -> dict[str, str]:
     return traits | {f"feature:{name}": name for name, present in features.items() if present}
 
 
+def _enough(trait: str, kind: str) -> int:
+    """A serving engine's speed varies with its many versions and kernels, so it takes more runs to know."""
+    return _ENOUGH_RUNS[kind] * (4 if kind == "serving" and trait.startswith("engine:") else 1)
+
+
 def grade_of(traits: Mapping[str, str], runs: Mapping[str, int], kind: str) -> str:
     """`traits` start with the GPU, its architecture and the backend, in that order."""
-    gpu, chip, backend, *others = (runs.get(trait, 0) for trait in traits)
+    gpu, chip, backend, *others = (runs.get(trait, 0) / _enough(trait, kind) for trait in traits)
     if not backend:
         return "untried"
     if not chip or 0 in others:
         return "unmeasured"
-    if min(chip, *others) < _ENOUGH_RUNS[kind]:
+    if min(chip, *others) < 1:
         return "thin"
-    return "near" if gpu < _ENOUGH_RUNS[kind] else "measured"
+    return "near" if gpu < 1 else "measured"
 
 
 def evidence_for(deployment: Deployment, *, open_loop: bool = False) -> Evidence:
@@ -88,10 +97,11 @@ def evidence_for(deployment: Deployment, *, open_loop: bool = False) -> Evidence
     text = _in_words(grade, traits, errors.runs, kind)
     if profile and profile.runs and (profile.hardware, profile.engine) == (deployment.hardware.name, deployment.engine):
         level, runs = "calibrated", profile.runs
-        same_model = deployment.model.name in profile.models
-        factors = _narrowed(factors, profile) if same_model else factors
-        other = "" if same_model else ", with another model, so the ranges are not narrowed"
-        text = f"Calibrated on {units.plural(runs, 'run')} of your own{other}."
+        text = f"Calibrated on {units.plural(runs, 'run')} of your own."
+        if profile.covers(deployment.setup) and not profile.warnings_for(deployment.hardware.name, deployment.engine):
+            factors = _narrowed(factors, profile)
+        else:
+            text += " They were of another model, format, layout or release, so the ranges are not narrowed."
     if open_loop:
         text += " No published run has random arrivals or percentiles: those rest on the simulated queue."
     return Evidence(level, runs, text, dict(factors))
@@ -100,8 +110,8 @@ def evidence_for(deployment: Deployment, *, open_loop: bool = False) -> Evidence
 def _in_words(grade: str, traits: Mapping[str, str], runs: Mapping[str, int], kind: str) -> str:
     gpu = next(iter(traits))
     if grade == "measured":
-        return f"Ranges hold 4 measurements in 5; {traits[gpu]} has {runs[gpu]:,} published runs."
-    scarce = {words: runs.get(trait, 0) for trait, words in traits.items() if runs.get(trait, 0) < _ENOUGH_RUNS[kind]}
+        return f"Overall, ranges hold about 4 measurements in 5; {traits[gpu]} has {runs[gpu]:,} published runs."
+    scarce = {words: runs.get(trait, 0) for trait, words in traits.items() if runs.get(trait, 0) < _enough(trait, kind)}
     if grade != "unmeasured" and scarce.get("this kind of chip"):
         del scarce["this kind of chip"]
     never = [words for words, count in scarce.items() if not count]

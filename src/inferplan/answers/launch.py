@@ -12,6 +12,7 @@ from collections.abc import Callable, Iterator
 from inferplan.deployment import Deployment
 from inferplan.physics import Started
 from inferplan.physics.memory import measures_margin
+from inferplan.physics.offload import layers_per_gpu
 from inferplan.units import GB, GIB
 
 _Flag = tuple[object, ...]
@@ -205,6 +206,8 @@ def _llama_cpp(started: Started) -> Iterator[_Flag]:
         yield "--n-cpu-moe", deployment.cpu_moe_layers
     if deployment.pp > 1:
         yield "--split-mode", "layer"
+        if deployment.cpu_moe_layers:
+            yield "--tensor-split", ",".join(map(str, layers_per_gpu(deployment)))
     yield "--flash-attn", "on" if deployment.flash_attention else "off"
     yield "--cache-type-k", cache_type, "--cache-type-v", cache_type
     if not _caches_prefixes(deployment):

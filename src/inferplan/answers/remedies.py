@@ -6,12 +6,13 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from inferplan import units
+from inferplan.answers import upgrades
 from inferplan.answers.speed import Ask, Trial, try_out
 from inferplan.deployment import Deployment, tensor_parallel_sizes
 from inferplan.engines.support import quantized_kv_formats
 from inferplan.errors import InferplanError
 from inferplan.formats import weight_format
-from inferplan.hardware import Hardware, accelerators, instances, load_hardware
+from inferplan.hardware import Hardware
 from inferplan.physics.memory import gpu_share
 from inferplan.records import Record
 
@@ -24,7 +25,6 @@ _LOSSY_BITS = 4  # below this, answers get clearly worse
 _MOST_SERVING_FRACTION = 0.95
 _MOST_MAC_SHARE = 0.9
 _LEAST_SYSTEM_GIB = 4
-_MOST_OFFLOADED_GIB = 768  # beyond the RAM of any workstation
 _SHORTEST_USEFUL_TOKENS = 256
 _NEW_MACHINE: dict[str, Any] = dict.fromkeys(("tp", "pp", "memory_gb", "kv_tokens", "usd_per_hour", "profile")) | {
     "ep": 1,
@@ -50,12 +50,9 @@ class Remedy(Record):
 
 def remedies_for(trial: Trial) -> tuple[Remedy, ...]:
     """The least change of each kind. Those that keep the lengths and the batch come first."""
-    search = _Search(trial)
-    if (
-        trial.ask.tokens > trial.started.limits.max_model_len
-        and trial.ask.tokens > trial.started.deployment.model.max_context
-    ):
-        return tuple(filter(None, [search.shorter_context()]))
+    search, deployment = _Search(trial), trial.started.deployment
+    if trial.ask.tokens > max(trial.started.limits.max_model_len, deployment.model.max_context):
+        return _past_the_context(search)
     weights, gpus, hardware = search.smaller_weights(), search.more_gpus({}), search.larger_hardware({})
     if not weights and not gpus:
         gpus = next(filter(None, map(search.more_gpus, search.weight_changes())), None)
@@ -79,6 +76,23 @@ def remedies_for(trial: Trial) -> tuple[Remedy, ...]:
     return tuple(filter(None, found))
 
 
+def _past_the_context(search: "_Search") -> tuple[Remedy, ...]:
+    """Only a shorter request helps, and that may need more besides."""
+    if shorter := search.shorter_context():
+        return (shorter,)
+    deployment = search.deployment
+    ask = search.ask.cut_to(deployment.model.max_context)
+    return tuple(
+        replace(
+            remedy,
+            text=f"{remedy.text[:-1]}, with the context cut to {ask.tokens:,} tokens or fewer.",
+            changes={name: value for name, value in vars(ask).items() if value != vars(search.ask)[name]}
+            | remedy.changes,
+        )
+        for remedy in remedies_for(try_out(deployment, ask))
+    )
+
+
 class _Search:
     def __init__(self, trial: Trial) -> None:
         self.trial, self.ask, self.deployment = trial, trial.ask, trial.started.deployment
@@ -100,8 +114,9 @@ class _Search:
         return None
 
     def _remedy(self, kind: str, changes: dict[str, Any], trial: Trial, words: str) -> Remedy:
-        deployment, tpot_ms = trial.started.deployment, trial.tpot_ms()
-        ttft_ms = trial.prefill_ms() + trial.front_end_ms()
+        deployment, tpot_ms, ttft_ms = trial.started.deployment, trial.tpot_ms(), trial.ttft_ms()
+        if self.deployment.kv_tokens and not deployment.kv_tokens:
+            words += ", and let the engine size the pool"
         text = f"{words}: {units.figure(1000 / tpot_ms)} tok/s each, first token in {units.duration(ttft_ms)}"
         if deployment.hourly_usd is not None and deployment.hourly_usd != self.deployment.hourly_usd:
             text += f", {units.usd(deployment.hourly_usd)}/hour"
@@ -115,7 +130,7 @@ class _Search:
                 del shown["engine"]
         if "hardware" in shown:
             shown["hardware"] = deployment.hardware.label
-        decode_tok_s = 1000 * trial.ask.batch / tpot_ms
+        decode_tok_s = trial.decode_tok_s()
         return Remedy(
             kind, text + ".", shown, deployment, **vars(trial.ask), ttft_ms=ttft_ms, decode_tok_s=decode_tok_s
         )
@@ -127,6 +142,10 @@ class _Search:
             changes["max_model_len"] = self.ask.tokens
         if (self.deployment.max_num_seqs or self.ask.batch) < self.ask.batch:
             changes["max_num_seqs"] = self.ask.batch
+        if (self.deployment.max_batched_tokens or self.ask.batch) < self.ask.batch:
+            changes["max_batched_tokens"] = self.ask.batch
+        if self.deployment.kv_tokens and not self.attempt(changes):
+            return self.first("kv", [changes | {"kv_tokens": None}], lambda _: "Leave out kv_tokens")
         words = "Set " + " and ".join(f"{name} to {value:,}" for name, value in changes.items())
         kind = "context" if "max_model_len" in changes else "sequences"
         return self.first(kind, [changes] if changes else [], lambda _: f"{words}, which is what these requests need")
@@ -220,8 +239,7 @@ class _Search:
                 return False
 
         index = bisect_left(ladder, True, key=gpu_suffices)
-        trial = self.attempt(ladder[index]) if index < len(ladder) else None
-        return [ladder[index]] if trial and trial.started.memory.host_gib <= _MOST_OFFLOADED_GIB else []
+        return ladder[index : index + 1]
 
     def _split(self, trial: Trial) -> str:
         new, layers = trial.started.deployment, len(self.deployment.model.layers)
@@ -244,16 +262,10 @@ class _Search:
             count for count in ((2, 3, 4, 6, 8) if self.deployment.stack.engine.local else (2, 4, 8)) if count > now
         ]
         keep = {"profile": self.deployment.profile, "memory_gb": self.deployment.memory_gb} | changes
-        if hardware.instance:
-            machines = [m for m in self._same_provider() if m.name == hardware.name and m.count in counts]
-            return self._first_machine("gpus", machines, keep)
-        if hardware.count is None or hardware.count > now:
-            return self.first(
-                "gpus", self._layouts([n for n in counts if n <= (hardware.count or n)], keep), self._spread
-            )
-        if hardware.name not in {card.name for card in accelerators()}:
-            return None
-        return self._first_machine("gpus", [load_hardware(f"{count}x{hardware.name}") for count in counts], keep)
+        if not hardware.instance and (hardware.count is None or hardware.count > now):
+            within = [count for count in counts if count <= (hardware.count or count)]
+            return self.first("gpus", self._layouts(within, keep), self._spread)
+        return self._first_machine("gpus", upgrades.with_more_cards(hardware, counts), keep)
 
     def _layouts(self, counts: list[int], changes: dict[str, Any]) -> Iterator[dict[str, Any]]:
         """For each count of GPUs, the most tensor parallelism that the model and the engine allow."""
@@ -269,24 +281,10 @@ class _Search:
 
     def larger_hardware(self, changes: dict[str, Any]) -> Remedy | None:
         hardware = self.deployment.hardware
-        if hardware.instance:
-            machines = [m for m in self._same_provider() if m.memory_gib > hardware.memory_gib]
-        elif hardware.unified:
-            chips = [m for m in accelerators() if m.unified and m.stack == hardware.stack]
-            chips = [m for m in chips if m.bandwidth_gb_s >= hardware.bandwidth_gb_s and m.arch >= hardware.arch]
-            sized = [m.with_memory(gb) for m in chips for gb in m.memory_options_gb if gb > hardware.memory_gb]
-            machines = sorted(sized, key=lambda m: (m.name != hardware.name, m.memory_gb, m.bandwidth_gb_s))
-        else:
-            cards = [m for m in accelerators() if m.stack == hardware.stack and m.usd_per_hour]
-            cards = [m for m in cards if m.memory_gib > hardware.memory_gib and m.link != "none"]
-            machines = [load_hardware(f"{count}x{m.name}") if count > 1 else m for m in cards for count in (1, 2, 4, 8)]
-            machines.sort(key=lambda m: (m.count or 1, m.usd_per_hour))
-        return self._first_machine("hardware", machines, changes)
-
-    def _same_provider(self) -> list[Hardware]:
-        provider = self.deployment.hardware.instance and self.deployment.hardware.instance.provider
-        offered = [m for m in instances() if m.instance and m.instance.provider == provider and m.usd_per_hour]
-        return sorted(offered, key=lambda machine: machine.usd_per_hour or 0)
+        if hardware.stack == "cpu":
+            sizes = ({"memory_gb": gb} | changes for gb in upgrades.larger_ram_sizes_gb(hardware))
+            return self.first("hardware", sizes, lambda trial: f"Use {trial.started.deployment.memory_gb:g} GB of RAM")
+        return self._first_machine("hardware", upgrades.with_more_memory(hardware), changes)
 
     def _first_machine(self, kind: str, machines: list[Hardware], changes: dict[str, Any]) -> Remedy | None:
         def words(trial: Trial) -> str:
@@ -308,13 +306,8 @@ class _Search:
         return self.first("sequences", [{"max_num_seqs": limit}], lambda _: words, replace(self.ask, batch=most))
 
     def shorter_context(self) -> Remedy | None:
-        """The longest sequences that fit, with each length cut in proportion."""
-
-        def cut_to(tokens: int) -> Ask:
-            share = tokens / self.ask.tokens
-            output, cached = max(1, int(self.ask.output_tokens * share)), int(self.ask.cached_tokens * share)
-            return Ask(max(1, tokens - output - cached), output, self.ask.batch, cached)
-
+        """The longest sequences that fit."""
+        cut_to = self.ask.cut_to
         most = self.ask.tokens - 1
         if not self.deployment.stack.engine.local:
             most = min(most, self.deployment.max_model_len or self.deployment.model.max_context)

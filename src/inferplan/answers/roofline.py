@@ -52,7 +52,10 @@ def weights_read_bytes(deployment: Deployment, tokens: int = 1) -> float:
 
 
 def ceiling_tok_s(deployment: Deployment) -> float:
-    return device_bandwidth_gb_s(deployment) * GB * deployment.tp / weights_read_bytes(deployment)
+    """Attention ranks each hold a share of the experts, so those are read by more GPUs than the rest."""
+    dense_bytes = weights_read_bytes(deployment, tokens=0)
+    slowest_bytes = dense_bytes + (weights_read_bytes(deployment) - dense_bytes) / deployment.attention_dp
+    return device_bandwidth_gb_s(deployment) * GB * deployment.tp / slowest_bytes
 
 
 def peak_tflops(deployment: Deployment) -> float:
@@ -97,7 +100,7 @@ def _phase(trial: Trial, decoding: int, context: int, chunks: list[Chunk], break
         + seconds["attention"],
         "PCIe" if tokens >= local.BATCHED_TOKENS else "RAM bandwidth": seconds["weights in RAM"],
         "GPU links": seconds["GPU links"],
-        "fixed costs": seconds["fixed costs"] - seconds["weights"] - seconds["attention"],
+        "fixed costs": seconds["fixed costs"],
     }
     return Phase(
         tokens=tokens,
@@ -117,6 +120,8 @@ def explain(trial: Trial, roofline: Roofline, tpot_ms: float) -> tuple[str, ...]
         return ()
     ceiling = ceiling_tok_s(deployment)
     bandwidth = f"{deployment.tp} x " * (deployment.tp > 1) + f"{roofline.bandwidth_gb_s:,.0f} GB/s"
+    if deployment.attention_dp > 1:
+        bandwidth += f", and {deployment.attention_dp} times that for the experts,"
     causes = sorted(decode.time_shares.items(), key=lambda item: -item[1])
     arithmetic = (
         "" if deployment.stack.engine.local else support.arithmetic(deployment.hardware, deployment.stack.weights)

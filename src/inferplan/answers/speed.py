@@ -26,6 +26,12 @@ class Ask:
     def tokens(self) -> int:
         return self.prompt_tokens + self.output_tokens
 
+    def cut_to(self, tokens: int) -> "Ask":
+        """With each length cut in proportion."""
+        share = tokens / self.tokens
+        output, cached = max(1, int(self.output_tokens * share)), int(self.cached_tokens * share)
+        return Ask(max(1, tokens - output - cached), output, self.batch, cached)
+
 
 @dataclass(frozen=True)
 class Trial:
@@ -40,6 +46,7 @@ class Trial:
         if self.ask.tokens > self.started.limits.max_model_len or self.started.problem:
             return 0
         held = self.started.max_sequences(self.ask.tokens)
+        held = min(held, self.started.limits.max_batched_tokens) if deployment.max_batched_tokens else held
         return min(held, self.started.limits.max_num_seqs) if deployment.max_num_seqs else held
 
     @property
@@ -50,14 +57,17 @@ class Trial:
     def problem(self) -> str | None:
         """Why the batch does not fit; None if it does."""
         started, ask, deployment = self.started, self.ask, self.started.deployment
-        if ask.tokens > started.limits.max_model_len and not started.problem:
+        if ask.tokens > started.limits.max_model_len:
             limit = "max_model_len" if deployment.max_model_len else f"the context of {deployment.model.name}"
-            return f"a request of {ask.tokens:,} tokens is rejected: {limit} is {started.limits.max_model_len:,}"
-        if started.shortfall_for(ask.batch, ask.tokens) > started.shortfall_gib:
-            return started.problem_for(ask.batch, ask.tokens)
-        if not started.problem and ask.batch > self.max_sequences:
-            return f"a batch of {ask.batch:,} is more than max_num_seqs allows, which is {self.max_sequences:,}"
-        return started.problem
+            rejected = f"a request of {ask.tokens:,} tokens is rejected: {limit} is {started.limits.max_model_len:,}"
+            return f"{started.problem}; and {rejected}" if started.problem else rejected
+        fuller = started.shortfall_for(ask.batch, ask.tokens) > started.shortfall_gib
+        if problem := (None if fuller else started.problem) or started.problem_for(ask.batch, ask.tokens):
+            return problem
+        if ask.batch > self.max_sequences:
+            limit = "max_batched_tokens" if self.max_sequences == deployment.max_batched_tokens else "max_num_seqs"
+            return f"a batch of {ask.batch:,} is more than {limit} allows, which is {self.max_sequences:,}"
+        return None
 
     def prefill_steps(self) -> list[tuple[float, list[Chunk]]]:
         ask = self.ask
@@ -68,9 +78,15 @@ class Trial:
             sum(times * self.started.cost.step_ps(0, 0, chunks) for times, chunks in self.prefill_steps()) / PS_PER_MS
         )
 
-    def front_end_ms(self) -> float:
+    def ttft_ms(self) -> float:
         cost, tokens = self.started.cost, self.ask.prompt_tokens
-        return (cost.intake_ps(tokens) + cost.front_end_ps(tokens)) / PS_PER_MS
+        return self.prefill_ms() + (cost.intake_ps(tokens) + cost.front_end_ps(tokens)) / PS_PER_MS
+
+    def prefill_tok_s(self) -> float:
+        return 1000 * self.ask.batch * self.ask.input_tokens / self.prefill_ms()
+
+    def decode_tok_s(self) -> float:
+        return 1000 * self.ask.batch / self.tpot_ms()
 
     def tpot_ms(self) -> float:
         """The first token comes from prefill, so there is one decode step fewer than there are tokens."""

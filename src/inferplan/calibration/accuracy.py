@@ -22,10 +22,11 @@ GROUPINGS = ("source", "hardware", "engine", "model-kind")
 NEVER_CHECKED = (
     "random arrivals and percentiles (one run on a CPU aside)",
     "prefix caching, CacheBlend and routing (a few published experiments aside)",
+    "prompts of over 33,000 tokens on serving engines",
     "speculative decoding, which is not modelled",
     "serving engines on CPUs, Intel GPUs, Gaudi, and the A10G, L4 and T4",
     "llama.cpp on a CPU alone, or with a quantized KV cache",
-    "the start-up memory of TensorRT-LLM, and of vLLM after 0.19",
+    "vLLM after 0.20 by name, and the start-up memory of TensorRT-LLM and of vLLM after 0.19",
 )
 _NEAREST = 8
 

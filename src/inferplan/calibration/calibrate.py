@@ -23,7 +23,7 @@ from inferplan.profiles import Profile, fitted_constants
 from inferplan.records import Record, Result
 
 MAX_RUNS = 1000
-_MOST_POOL_ERROR_SHARE = 0.25  # of the device's memory; a log that is further off is of another set-up
+_MOST_POOL_ERROR_SHARE = 0.2  # of the device's memory; a log that is further off is of another set-up
 _UNSTATED_LENGTH = 2048
 
 
@@ -80,17 +80,21 @@ def calibrate(
             named[label] = case_of(run, source.deployment(run.setup.filled_from(logged)))
         if report.setup.kv_gib or report.setup.kv_tokens:
             pools.append((name, source.deployment(report.setup.filled_from(logged)), report.setup))
-    deployment = _one_setup([*(case.deployment for case in named.values()), *(each for _, each, _ in pools)])
+    deployments = [*(case.deployment for case in named.values()), *(each for _, each, _ in pools)]
+    deployment = _one_setup(deployments)
+    if len({(setup.kv_gib, setup.kv_tokens) for _, _, setup in pools}) > 1:
+        warnings.append(f"The files give different KV pools, and only that of {pools[0][0]} is used.")
 
     pool = _logged_pool(*pools[0], warnings) if pools else None
-    profile = Profile(deployment.hardware.name, deployment.engine, fit=fitted_constants().fingerprint)
+    setups = tuple(dict.fromkeys(each.setup for each in deployments))
+    profile = Profile(deployment.hardware.name, deployment.engine, setups, fit=fitted_constants().fingerprint)
     profile = replace(profile, extra_overhead_gib=round(pool.before - pool.measured, 3) if pool else 0.0)
     named = dict(_usable(named, profile, warnings, required=pool is None))
     cases = list(named.values())
     if cases:
         from inferplan.calibration.tuning import tuned
 
-        profile = replace(tuned(cases, profile), models=tuple(dict.fromkeys(c.deployment.model.name for c in cases)))
+        profile = tuned(cases, profile)
 
     after = [case.under(profile).predict() for case in cases]
     runs = tuple(_compared(name, case, predicted) for (name, case), predicted in zip(named.items(), after, strict=True))

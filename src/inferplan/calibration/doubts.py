@@ -19,7 +19,7 @@ def beyond_limits(case: Case) -> str | None:
     each_tok_s = (
         1000 / measured["tpot_ms"] if "tpot_ms" in measured else measured.get("decode_tok_s", 0) / load.get("batch", 1)
     )
-    ceiling = ceiling_tok_s(deployment) * deployment.attention_dp
+    ceiling = ceiling_tok_s(deployment)
     if each_tok_s > ceiling:
         return (
             f"{units.figure(each_tok_s)} tok/s for each user is above the ceiling of {units.figure(ceiling)} that "

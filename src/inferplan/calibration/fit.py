@@ -28,8 +28,8 @@ _SCALES = {
     "kv_gib": 0.01,
 }
 # The runs of one sweep are near copies, so each of n counts as `gain / n ** power`. Chosen by cross-validation.
-_SWEEP_WEIGHT = {"serving": (0.06, 0.0), "local": (1.0, 0.5), "memory": (1.0, 0.5)}
-_EMPHASIS = {"ttft_ms": 1.8}  # most runs tell of decode twice, in TPOT and in throughput, and of prefill once
+_SWEEP_WEIGHT = {"serving": (0.055, 0.0), "local": (1.0, 0.5), "memory": (1.0, 0.5)}
+_EMPHASIS = {"ttft_ms": 1.6}  # most runs tell of decode twice, in TPOT and in throughput, and of prefill once
 _OUTDATED_WEIGHT = 0.3
 _ROUNDS = 2  # the schedules are recorded again with the constants of the first
 
@@ -129,8 +129,8 @@ def _weights(kind: str, figures: Sequence[tuple[int, str]]) -> Floats:
 def _folds(part: _Part, by: str) -> dict[str, Floats]:
     """For each model or GPU, 1 for its figures and 0 for the others."""
     rows = [published()[row] for row, _ in part.figures]
-    groups = np.array([getattr(row, by) for row in rows])
-    return {name: 1.0 * (groups == name) for name in sorted({getattr(row, by) for row in rows if not row.outdated})}
+    groups = np.array([row.fold(by) for row in rows])
+    return {name: 1.0 * (groups == name) for name in sorted({row.fold(by) for row in rows if not row.outdated})}
 
 
 def _cross_validate(part: _Part, logs: Floats, by: str, executor: Executor) -> dict[tuple[int, str], float]:

@@ -22,6 +22,7 @@ METRICS = {
     "local": ("decode_tok_s", "prefill_tok_s"),
     "memory": ("weights_gib", "kv_gib"),
 }
+TIMES = {"decode_tok_s": "tpot_ms", "prefill_tok_s": "ttft_ms"}  # the time that each local rate is the inverse of
 _TEXT = ("engine", "engine_version", "backend", "weights", "kv")
 
 
@@ -68,8 +69,8 @@ class Case:
         if prefill.problem or decode.problem:
             return {}
         return {
-            "prefill_tok_s": 1000 * prefill.ask.batch * prefill.ask.input_tokens / prefill.prefill_ms(),
-            "decode_tok_s": 1000 * decode.ask.batch / decode.tpot_ms(),
+            "prefill_tok_s": prefill.prefill_tok_s(),
+            "decode_tok_s": decode.decode_tok_s(),
         }
 
     def _memory(self) -> dict[str, float]:
@@ -105,6 +106,12 @@ class Measurement:
         """What the runs of one sweep over loads and layouts share."""
         return self.source, self.model, self.hardware, *map(self.settings.get, ("engine", "backend", "weights"))
 
+    def fold(self, by: str) -> str:
+        """What is left out together: the models of one shape, or the editions of one GPU."""
+        if by == "model":
+            return _first_of_its_shape(self.model)
+        return self.hardware.removesuffix("-server").removesuffix("-max-q")
+
     def scored_metrics(self) -> list[str]:
         return [] if self.outdated else [name for name in METRICS[self.kind] if self.measured.get(name, 0) > 0]
 
@@ -121,6 +128,12 @@ def published() -> tuple[Measurement, ...]:
     for row in rows:
         row.update({name: _pairs(row[name]) for name in ("settings", "load", "measured")})
     return tuple(Measurement(**row) for row in rows)
+
+
+@cache
+def _first_of_its_shape(name: str) -> str:
+    names = sorted({row.model for row in published()})
+    return next(other for other in names if catalog_model(other).parameters == catalog_model(name).parameters)
 
 
 def _pairs(cell: str) -> dict[str, Any]:

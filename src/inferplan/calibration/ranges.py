@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from inferplan.answers.evidence import GRADES, grade_of, traits_of
-from inferplan.calibration.measurements import published
+from inferplan.calibration.measurements import TIMES, published
 from inferplan.profiles.errors import Factors, MeasuredErrors
 
 _PERCENTILES = (10, 90)
@@ -15,7 +15,6 @@ _ENOUGH_SAMPLES = 100
 # Each grade's range is at least so many times as wide as a well-measured one's. Few runs test the last two, and none
 # the last, so these are a judgement.
 _LEAST_WIDENING = {"measured": 1.0, "near": 1.1, "thin": 1.3, "unmeasured": 1.7, "untried": 3.5}
-_TIMES = {"decode_tok_s": "tpot_ms", "prefill_tok_s": "ttft_ms"}
 
 LeftOut = Mapping[str, Mapping[tuple[int, str], float]]
 
@@ -40,11 +39,11 @@ def measured_errors_of(kind: str, left_out: LeftOut) -> tuple[MeasuredErrors, di
     samples = list(_samples(kind, left_out, traits, runs))
     given = {}
     for by, group in dict.fromkeys((sample.by, sample.group) for sample in samples):
-        factors = _factors([sample for sample in samples if getattr(rows[sample.row], by) != group])
+        factors = _factors([sample for sample in samples if rows[sample.row].fold(by) != group])
         for sample in samples:
             if (sample.by, sample.group) == (by, group):
-                low, high = factors[sample.grade][_TIMES.get(sample.metric, sample.metric)]
-                given[sample] = (1 / high, 1 / low) if sample.metric in _TIMES else (low, high)
+                low, high = factors[sample.grade][TIMES.get(sample.metric, sample.metric)]
+                given[sample] = (1 / high, 1 / low) if sample.metric in TIMES else (low, high)
     return MeasuredErrors(dict(sorted(runs.items())), _factors(samples)), given
 
 
@@ -52,20 +51,20 @@ def _samples(kind: str, left_out: LeftOut, traits: dict[int, dict[str, str]], ru
     for by, predictions in left_out.items():
         own: dict[str, Counter[str]] = defaultdict(Counter)
         for index, each in traits.items():
-            own[getattr(published()[index], by)].update(each.keys())
+            own[published()[index].fold(by)].update(each.keys())
         others = {group: runs - counted for group, counted in own.items()}
         for (index, metric), predicted in predictions.items():
             if index in traits:
                 row = published()[index]
-                log_ratio = float(np.log(row.measured[metric] / predicted)) * (-1 if metric in _TIMES else 1)
-                group = getattr(row, by)
+                log_ratio = float(np.log(row.measured[metric] / predicted)) * (-1 if metric in TIMES else 1)
+                group = row.fold(by)
                 yield Sample(index, metric, by, group, grade_of(traits[index], others[group], kind), log_ratio)
 
 
 def _factors(samples: list[Sample]) -> dict[str, Factors]:
     by_metric = defaultdict(list)
     for sample in samples:
-        by_metric[_TIMES.get(sample.metric, sample.metric)].append(sample)
+        by_metric[TIMES.get(sample.metric, sample.metric)].append(sample)
     bounds = {metric: _bounds(its) for metric, its in by_metric.items()}
     factors: dict[str, Factors] = {}
     for grade in GRADES:

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from inferplan.calibration.measurements import Case
+from inferplan.calibration.measurements import TIMES, Case
 from inferplan.calibration.mixes import Floats, Mix, record
 from inferplan.calibration.problem import Prior, Problem, solve
 from inferplan.profiles import FACTORS, Profile, constants_with
@@ -31,7 +31,6 @@ _SCALES = {"tpot_ms": 0.05, "output_tok_s": 0.07, "ttft_ms": 0.3, "decode_tok_s"
 _USUAL_ERROR = 0.15  # runs that are all further off than this show that the spreads are too narrow for this hardware
 _ENOUGH_RUNS = 3  # fewer could be a fluke, so they count for less
 _MOST_FOLDS = 8
-_TIMES = {"decode_tok_s": "tpot_ms", "prefill_tok_s": "ttft_ms"}
 _NAMES = tuple(f"profile.{name}" for name in FACTORS)
 
 
@@ -89,5 +88,5 @@ class _Tuning:
         for fold in np.unique(fold_of_run):
             left_out = fold_of_run[self._problem.run_of_figure] == fold
             errors[left_out] = self._problem.errors(self.solve(1.0 * (fold_of_run != fold), logs))[left_out]
-        names = np.array([_TIMES.get(metric, metric) for metric in self._metrics])
+        names = np.array([TIMES.get(metric, metric) for metric in self._metrics])
         return {str(name): round(float(np.median(np.abs(errors[names == name]))), 3) for name in np.unique(names)}

@@ -30,6 +30,8 @@ def command(
     """
     if model is None and settings.stated():
         raise InferplanError("name a model too, to see the measured runs nearest to a deployment")
+    if model is not None and by is not None:
+        raise InferplanError("give --by for a breakdown, or a model for its nearest runs, not both")
     grouping = {"gpu": "hardware", "kind": "model-kind", "all": None}.get(str(by).lower(), by)
     result = accuracy(None if model is None else settings.deployment(model), by=grouping)
     if as_json:

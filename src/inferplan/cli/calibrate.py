@@ -92,7 +92,8 @@ def _verdict(calibration: "Calibration") -> str:
         f"{METRIC_TITLES[metric]} from {before:.0%} to {calibration.median_error_after[metric]:.0%}"
         for metric, before in calibration.median_error_before.items()
     )
-    return f"On {units.plural(len(calibration.runs), 'run')}, the median error moves: {', '.join(changes)}."
+    runs = units.plural(len(calibration.runs), "run")
+    return f"On the {runs} that it learned from, the median error moves: {', '.join(changes)}."
 
 
 def _rows(calibration: "Calibration") -> list[list[Text]]:

@@ -212,6 +212,12 @@ class Deployment(Record):
         misuse = self.profile.warnings_for(self.hardware.name, self.engine) if self.profile else ()
         return (*self.model.warnings, *self._stack.warnings, *misuse)
 
+    @property
+    def setup(self) -> str:
+        """What a calibration has to share with this deployment, beside the hardware and the engine, to vouch for it."""
+        sizes = {"tp": self.tp, "pp": self.pp, "ep": self.ep, "attention_dp": self.attention_dp}
+        return " ".join([self.model.name, self.weights, *(f"{name}={n}" for name, n in sizes.items() if n > 1)])
+
     def describe(self) -> str:
         """One line: the model, the hardware, the engine, the formats and any parallelism."""
         sizes = {"tp": self.tp, "pp": self.pp, "ep": self.ep, "attention_dp": self.attention_dp}

@@ -46,7 +46,7 @@ def choose_stack(
         notes.append(f"Weights are {asked.name}, the usual download for {chosen.title}; the checkpoint is {own.name}.")
     cache = _default_kv(model, chosen, asked, own) if kv is None else kv_format(kv)
     if kv is None and cache.bits < 16:
-        notes.append(f"The KV cache is {cache.name}, as such a checkpoint asks.")
+        notes.append(f"The KV cache is taken to be {cache.name}, as checkpoints like this one ask (kv).")
 
     warnings = support.check_weights(chosen, hardware, asked)
     warnings += support.check_kv(chosen, hardware, cache, flash_attention)

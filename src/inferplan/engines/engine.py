@@ -42,6 +42,7 @@ class Engine:
     memory_rule: MemoryRule
     block_tokens: int
     devices: tuple[BatchDefaults, ...]
+    least_compute_capability: float = 7.5
     memory_fraction: float = 1.0
     chunked_prefill: bool = True
     admit_whole_prompt: bool = True
@@ -83,16 +84,20 @@ def _table() -> dict[str, Any]:
 def _release(name: str, version: str | None) -> Engine:
     entry = _table()[name]
     version = entry["newest"] if version is None else version
+    numbers = _numbers(version)
+    if len(numbers) > len(_numbers(entry["newest"])) == 1:
+        # llama.cpp counts builds. A dotted version is that of a wrapper such as Ollama, and tells nothing of it.
+        numbers = _numbers(entry["newest"])
     settings: dict[str, Any] = {}
     for release in entry["releases"]:
-        if _numbers(release["since"]) <= _numbers(version):
+        if _numbers(release["since"]) <= numbers:
             settings |= release
     del settings["since"]
     settings["traits"] = tuple(settings.get("traits", ()))
     settings["devices"] = tuple(
         BatchDefaults(**row | {"unless": tuple(row.get("unless", ()))}) for row in settings["devices"]
     )
-    newer = _numbers(version)[:2] > _numbers(entry["newest"])[:2]
+    newer = numbers[:2] > _numbers(entry["newest"])[:2]
     return Engine(name, entry["title"], version, newer_than_known=newer, **settings)
 
 

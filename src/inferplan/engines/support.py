@@ -3,7 +3,7 @@
 from typing import Literal, Protocol
 
 from inferplan import checks
-from inferplan.engines.engine import Engine
+from inferplan.engines.engine import Engine, load_engine
 from inferplan.errors import InferplanError
 from inferplan.formats import KV_FORMATS, KvFormat, WeightFormat
 
@@ -31,7 +31,6 @@ _BACKENDS: dict[str, dict[str, tuple[str, ...]]] = {
     },
     "mlx": {"metal": ("metal",), "cuda": ("cuda",)},
 }
-_LEAST_COMPUTE_CAPABILITY = {"vllm": 7.5, "sglang": 7.5, "trtllm": 8.0, "llama.cpp": 5.0, "mlx": 7.5}
 _SERVING_FAMILIES = ("float", "fp8", "int8", "int4", "nvfp4", "mxfp4", "bnb")
 _FAMILIES = {
     "vllm": (*_SERVING_FAMILIES, "gguf"),
@@ -77,19 +76,25 @@ def default_engine(device: Device, weights: WeightFormat) -> str:
         return "mlx" if weights.family == "mlx" else "llama.cpp"
     at_home = device.stack in ("cuda", "gaudi") or (device.stack == "rocm" and not device.arch.startswith("rdna"))
     needed = weights.family not in _FAMILIES["llama.cpp"] and device.stack in ("cuda", "rocm", "xpu")
-    return "vllm" if (needed or (at_home and not device.unified)) and not _too_old("vllm", device) else "llama.cpp"
+    return (
+        "vllm"
+        if (needed or (at_home and not device.unified)) and not _too_old(load_engine("vllm"), device)
+        else "llama.cpp"
+    )
 
 
 def choose_backend(engine: Engine, device: Device, backend: str | None) -> str:
     """The backend to use. Refuses an engine that does not run on the device."""
-    able = [name for name, stacks in _BACKENDS.items() if device.stack in stacks and not _too_old(name, device)]
+    able = [
+        name for name, stacks in _BACKENDS.items() if device.stack in stacks and not _too_old(load_engine(name), device)
+    ]
     instead = f"use {' or '.join(able)}" if able else "no engine that inferplan knows does"
     if device.stack not in _BACKENDS[engine.name]:
         stack = _STACK_TITLES.get(device.stack, device.stack)
         raise InferplanError(f"{engine.title} does not run on {stack} ({device.name}); {instead}", argument="engine")
-    if _too_old(engine.name, device):
+    if _too_old(engine, device):
         raise InferplanError(
-            f"{engine.title} needs compute capability {_LEAST_COMPUTE_CAPABILITY[engine.name]} or more, and "
+            f"{engine.title} needs compute capability {engine.least_compute_capability} or more, and "
             f"{device.name} has {device.compute_capability}; {instead}",
             argument="engine",
         )
@@ -167,10 +172,10 @@ def arithmetic(device: Device, weights: WeightFormat) -> Arithmetic:
     return "weight-only"
 
 
-def _too_old(engine: str, device: Device) -> bool:
+def _too_old(engine: Engine, device: Device) -> bool:
     if device.stack != "cuda":
         return False
     try:
-        return float(device.compute_capability) < _LEAST_COMPUTE_CAPABILITY[engine]
+        return float(device.compute_capability) < engine.least_compute_capability
     except ValueError:
         return False

@@ -69,7 +69,7 @@ class Sizes:
 
 @dataclass(frozen=True, slots=True)
 class Rates:
-    """The fitted constants of one deployment. calibration/priors.toml says what each means."""
+    """The fitted constants of one deployment. calibration/data/priors.toml says what each means."""
 
     bandwidth: float
     expert_bandwidth: float

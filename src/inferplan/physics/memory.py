@@ -13,7 +13,7 @@ from inferplan.units import GIB
 
 _MAC_SMALL_GIB = 32  # up to this size macOS lets the GPU have two thirds of the RAM, and above it three quarters
 _UNIFIED_SHARE = 0.93  # what Linux leaves free on a DGX Spark or a Strix Halo
-_CPU_SHARE = 0.9  # the rest is left to the system
+CPU_SHARE = 0.9  # the rest is left to the system
 _CONTEXT_GIB = 0.5  # what vLLM finds taken when it starts: its own CUDA context
 _LOGIT_BYTES = 4
 
@@ -52,7 +52,11 @@ def layer_share(deployment: Deployment) -> float:
 
 def memory_of(deployment: Deployment, settings: Settings) -> Memory:
     constants = constants_with(deployment.profile)
-    extra_gib = deployment.profile.extra_overhead_gib if deployment.profile else 0.0
+    extra_gib = (
+        deployment.profile.extra_overhead_gib
+        if deployment.profile and deployment.profile.covers(deployment.setup)
+        else 0.0
+    )
     if deployment.stack.engine.local:
         return _local_memory(deployment, settings, constants, extra_gib)
     weights = _serving_weights_gib(deployment, constants)
@@ -132,7 +136,7 @@ def gpu_share(hardware: Hardware) -> float:
         return hardware.gpu_share
     if hardware.stack == "metal":
         return 2 / 3 if hardware.memory_gib <= _MAC_SMALL_GIB else 3 / 4
-    return _CPU_SHARE if hardware.stack == "cpu" else _UNIFIED_SHARE if hardware.unified else 1.0
+    return CPU_SHARE if hardware.stack == "cpu" else _UNIFIED_SHARE if hardware.unified else 1.0
 
 
 def _local_memory(deployment: Deployment, settings: Settings, constants: Constants, extra_gib: float) -> Memory:

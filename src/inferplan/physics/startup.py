@@ -9,8 +9,8 @@ from inferplan.errors import DoesNotFit
 from inferplan.physics.attention import pool_shape
 from inferplan.physics.contract import Limits, Pool
 from inferplan.physics.cost import Cost
-from inferplan.physics.memory import Memory, Settings, layer_share, memory_of
-from inferplan.physics.offload import host_bandwidth_gb_s, placement_of
+from inferplan.physics.memory import CPU_SHARE, Memory, Settings, layer_share, measures_margin, memory_of
+from inferplan.physics.offload import MOST_HOST_GIB, host_bandwidth_gb_s, placement_of
 from inferplan.units import GIB
 
 _UNBOUNDED_BYTES = 2**50
@@ -43,6 +43,8 @@ class Started:
         """How many sequences of this length the pool holds."""
         pool, ranks = self.limits.pool, self.deployment.attention_dp
         held = ranks * (pool.size_bytes // ranks // max(1, pool.sequence_bytes(tokens)))
+        if in_ram_gib := self._ram_gib_each(tokens):
+            held = min(held, max(0, int((_ram_gib(self.deployment, self.memory) - self.memory.host_gib) / in_ram_gib)))
         return min(held, units.MAX_TOKENS)
 
     @property
@@ -62,13 +64,16 @@ class Started:
     def shortfall_for(self, sequences: int, tokens: int) -> float:
         memory, needed = self.memory, self.kv_gib(sequences, tokens)
         if self.deployment.kv_tokens is not None:
-            return max(0.0, needed - memory.kv_pool_gib, memory.weights_gib + memory.kv_pool_gib - memory.total_gib)
+            # A serving engine's logged pool outranks the estimate of its activations and its margin.
+            most = memory.total_gib - memory.weights_gib - memory.overhead_gib
+            most = memory.spare_gib if self.deployment.stack.engine.local else most
+            return max(0.0, needed - memory.kv_pool_gib, memory.kv_pool_gib - most)
         return max(0.0, needed - memory.spare_gib)
 
     def problem_for(self, sequences: int, tokens: int) -> str | None:
         memory, needed, shortfall = self.memory, self.kv_gib(sequences, tokens), self.shortfall_for(sequences, tokens)
         if shortfall == 0:
-            return _host_problem(self.deployment, memory)
+            return self._ram_problem(sequences, tokens)
         short = f"{_gib(shortfall)} short{' on each GPU' if self.deployment.gpus_per_replica > 1 else ''}"
         if memory.spare_gib <= 0 and self.deployment.kv_tokens is None:
             return (
@@ -84,7 +89,24 @@ class Started:
             )
         return (
             f"{short}: kv_tokens asks for a pool of {_gib(memory.kv_pool_gib)} beside {_gib(memory.weights_gib)} "
-            f"of weights, on a device of {_gib(memory.total_gib)}"
+            f"of weights, of {_gib(memory.usable_gib)} usable"
+        )
+
+    def _ram_gib_each(self, tokens: int) -> float:
+        """What a sequence takes of the RAM when layers are offloaded. Unified memory holds the GPU's part too."""
+        placement = placement_of(self.deployment)
+        if not placement.offloads:
+            return 0.0
+        share = 1.0 if self.deployment.hardware.unified else 1 - placement.layers
+        return pool_shape(self.deployment, share).sequence_bytes(tokens) / GIB
+
+    def _ram_problem(self, sequences: int, tokens: int) -> str | None:
+        weights, cache = self.memory.host_gib, sequences * self._ram_gib_each(tokens)
+        if not placement_of(self.deployment).offloads or weights + cache <= _ram_gib(self.deployment, self.memory):
+            return None
+        return (
+            f"short of RAM: the weights kept there take {_gib(weights)} and the KV cache {_gib(cache)}, of at most "
+            f"{_gib(_ram_gib(self.deployment, self.memory))}"
         )
 
 
@@ -136,6 +158,10 @@ def _set_up(deployment: Deployment, longest_input: int, longest_tokens: int) -> 
     notes = []
     if told_to_chunk and not engine.chunked_prefill:
         notes.append("Chunked prefill is taken to be on, since the token budget is below the longest prompt.")
+    if measures_margin(deployment) and not (deployment.memory_fraction or deployment.kv_tokens):
+        notes.append(
+            f"{engine.title} takes all the memory but a margin: a rule from its source, not yet seen in a log."
+        )
     if placement_of(deployment).offloads and not deployment.hardware.unified:
         source = "" if deployment.host_bandwidth_gb_s else " (set host_bandwidth_gb_s to yours)"
         notes.append(
@@ -168,6 +194,8 @@ def _size_pool(deployment: Deployment, memory: Memory, shape: Pool) -> tuple[Mem
         size_bytes = deployment.kv_tokens * bytes_per_token
         pool_gib = size_bytes / deployment.attention_dp / GIB
         usable_gib = min(memory.total_gib, memory.usable_gib - memory.spare_gib + pool_gib)
+        if deployment.stack.engine.local:
+            usable_gib = min(usable_gib, memory.usable_gib)
         return replace(memory, kv_pool_gib=pool_gib, usable_gib=usable_gib), replace(shape, size_bytes=size_bytes)
     if not bytes_per_token and not shape.state_bytes:
         # With no layer on the GPU, the whole cache is in RAM.
@@ -175,15 +203,12 @@ def _size_pool(deployment: Deployment, memory: Memory, shape: Pool) -> tuple[Mem
     return memory, replace(shape, size_bytes=int(memory.kv_pool_gib * GIB) * deployment.attention_dp)
 
 
-def _host_problem(deployment: Deployment, memory: Memory) -> str | None:
+def _ram_gib(deployment: Deployment, memory: Memory) -> float:
+    """What there is for offloaded weights and their cache."""
     hardware = deployment.hardware
     if hardware.unified:
-        ram_gib = memory.total_gib - memory.weights_gib - memory.activations_gib
-    else:
-        ram_gib = hardware.host_ram_gib or float("inf")
-    if placement_of(deployment).offloads and memory.host_gib > ram_gib:
-        return f"the weights kept in RAM take {_gib(memory.host_gib)}, and the machine has {_gib(ram_gib)} for them"
-    return None
+        return max(0.0, CPU_SHARE * memory.total_gib - memory.weights_gib - memory.activations_gib)
+    return CPU_SHARE * hardware.host_ram_gib if hardware.host_ram_gib else MOST_HOST_GIB
 
 
 def _warnings(deployment: Deployment, settings: Settings) -> tuple[str, ...]:

@@ -35,13 +35,29 @@ class Profile(Record):
 
     hardware: str = ""
     engine: str = ""
-    models: tuple[str, ...] = ()
+    setups: tuple[str, ...] = ()  # each a model, its weights and its layout
     runs: int = 0
     factors: Mapping[str, float] = field(default_factory=dict, hash=False)
     extra_overhead_gib: float = 0.0  # per GPU, from the KV pool in a start-up log
     errors: Mapping[str, float] = field(default_factory=dict, hash=False)  # typical log error of a run left out
     fit: str = ""  # the fingerprint of the constants that the factors correct
     _constants: Constants | None = field(default=None, repr=False)  # stands in for the fitted ones while fitting
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.setups, list | tuple):
+            raise InferplanError(f"setups must be a list, not {checks.quoted(self.setups)}")
+        vars(self).update(
+            {name: _text(name, getattr(self, name)) for name in ("hardware", "engine", "fit")},
+            setups=tuple(_text("setups", setup) for setup in self.setups),
+            runs=checks.whole("runs", self.runs, 0, 10**6),
+            factors=_numbers("factors", self.factors, tuple(FACTORS), 0.001, 1000),
+            extra_overhead_gib=checks.real("extra_overhead_gib", self.extra_overhead_gib, -1000, 1000),
+            errors=_numbers("errors", self.errors, METRICS, 0, 10),
+        )
+
+    def covers(self, setup: str) -> bool:
+        """The factors apply to any set-up, but the pool and the errors only to those that they were seen on."""
+        return not self.setups or setup in self.setups
 
     def warnings_for(self, hardware: str, engine: str) -> tuple[str, ...]:
         warnings = []
@@ -54,7 +70,7 @@ class Profile(Record):
         return tuple(warnings)
 
     def save(self, path: files.PathLike) -> None:
-        setup = {"hardware": self.hardware, "engine": self.engine, "models": list(self.models), "runs": self.runs}
+        setup = {"hardware": self.hardware, "engine": self.engine, "setups": list(self.setups), "runs": self.runs}
         lines = [
             "# An inferplan profile. Give it to any command with --profile.",
             f"format_version = {FORMAT_VERSION}",
@@ -99,19 +115,7 @@ def _profile_from(table: dict[str, Any]) -> Profile:
     known = Profile().to_dict()
     for key in table.keys() - known.keys():
         raise names.unknown("key", key, known, argument="profile")
-    models = table.get("models", [])
-    if not isinstance(models, list):
-        raise InferplanError(f"models must be a list, not {checks.quoted(models)}")
-    return Profile(
-        hardware=_text("hardware", table.get("hardware", "")),
-        engine=_text("engine", table.get("engine", "")),
-        models=tuple(_text("models", name) for name in models),
-        runs=checks.whole("runs", table.get("runs", 0), 0, 10**6),
-        factors=_numbers("factors", table["factors"], tuple(FACTORS), 0.001, 1000),
-        extra_overhead_gib=checks.real("extra_overhead_gib", table.get("extra_overhead_gib", 0), -1000, 1000),
-        errors=_numbers("errors", table.get("errors", {}), METRICS, 0, 10),
-        fit=_text("fit", table.get("fit", "")),
-    )
+    return Profile(**table)
 
 
 def _text(name: str, value: object) -> str:
@@ -121,7 +125,7 @@ def _text(name: str, value: object) -> str:
 
 
 def _numbers(section: str, table: object, known: tuple[str, ...], low: float, high: float) -> dict[str, float]:
-    if not isinstance(table, dict):
+    if not isinstance(table, Mapping):
         raise InferplanError(f"{section} must be a table, not {checks.quoted(table)}")
     for key in table.keys() - set(known):
         raise names.unknown(f"key in [{section}]", key, known, argument="profile")
