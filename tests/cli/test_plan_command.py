@@ -31,8 +31,11 @@ def test_no_plan_exits_1_with_flags_that_have_one():
 
 
 def test_all_tiers_side_by_side_and_in_one_file(tmp_path):
-    ran = run(f"{ON_L4} --tier all --csv {(tmp_path / 'plan.csv').as_posix()}")
+    ran = run(f"{ON_L4} --tier all --api-price 1,10 --csv {(tmp_path / 'plan.csv').as_posix()}")
     assert "realtime async batch" in ran.text
+    assert "Break-even the realtime fleet beats the API above" in ran.text
+    assert "realtime, async, batch: 1 x aws/g6.xlarge" in ran.text
+    assert ran.out.count("vllm serve") == 1
     with (tmp_path / "plan.csv").open(encoding="utf-8", newline="") as file:
         assert [row["target"] for row in csv.DictReader(file)] == ["realtime", "async", "batch"]
     assert list(run(f"{ON_L4} --tier all --json").json["tiers"]) == ["realtime", "async", "batch"]
@@ -68,3 +71,20 @@ def test_bad_input_gets_one_line(flags, named):
     status, out, err = run(f"{SMALL} {flags}")
     assert (status, out, err.count("\n")) == (2, "", 1)
     assert named in err
+
+
+def test_only_the_first_launch_command_is_shown_unless_all_are_asked_for():
+    line = f"{SMALL} --rate 1 --on g6.xlarge,g6e.xlarge --weights bf16 --kv bf16"
+    short, full = run(line), run(f"{line} --all")
+    assert (short.out.count("vllm serve"), full.out.count("vllm serve")) == (1, 2)
+    assert "--all shows the others" in short.text
+    assert short.out.count("Price: ") == 1
+
+
+def test_what_qualifies_the_cheapest_option_comes_before_the_tables():
+    line = f"{SMALL} --users 2 --on g6.xlarge --weights fp8 --kv bf16"
+    opening = run(line).text.partition("Instances")[0]
+    assert "changes precision, to fp8 weights" in opening
+    assert "measured, and " in opening
+    assert "never pause" in opening
+    assert "never pause" not in run(f"{line} --think-s 5").text

@@ -93,6 +93,7 @@ def command(
     search: SearchFlags,
     settings: Annotated[DeploymentFlags, Only("engine", "engine_version", "profile", "memory_fraction", "reuse")],
     tier: Annotated[str | None, option(TARGET, "NAME", _TIER_HELP)] = None,
+    every: Annotated[bool, option(OUTPUT, "", "Every option's launch command, not just the first's.", "--all")] = False,
     why: Annotated[bool, option(OUTPUT, "", "Give the reason for everything that was ruled out.")] = False,
     csv: Annotated[str | None, option(OUTPUT, "FILE", "Write the options for a spreadsheet.")] = None,
     *,
@@ -123,7 +124,7 @@ def command(
     elif others:
         plan_view.show_tiers(plans, [*notes, *load.notes()])
     else:
-        plan_view.show(first, [*notes, *load.notes()], why=why)
+        plan_view.show(first, [*notes, *load.notes()], why=why, every=every)
     if csv is not None:
         output.aside(f"Wrote {csv}")
     return 0 if any(each.options for each in plans.values()) else 1

@@ -1,6 +1,7 @@
 """A plan on the terminal."""
 
 from collections.abc import Callable, Iterator, Sequence
+from itertools import islice
 
 from inferplan import units
 from inferplan.answers.attribution import attributed
@@ -22,10 +23,12 @@ _MOST_REASONS = 6
 _MOST_NAMED = 3
 
 
-def show(plan: Plan, notes: list[str], *, why: bool) -> None:
+def show(plan: Plan, notes: list[str], *, why: bool, every: bool) -> None:
     options = plan.options or ((plan.nearest,) if plan.nearest else ())
     if plan.options:
-        output.say(*_verdict(plan))
+        output.say(*_verdict(plan.options[0]))
+        for caveat in _caveats(plan):
+            output.say(caveat, lead=output.caution("- "))
     else:
         output.say(output.bad("No plan. "), _in_words(plan.problem or ""))
         if plan.nearest and plan.nearest_slo != plan.slo:
@@ -36,12 +39,17 @@ def show(plan: Plan, notes: list[str], *, why: bool) -> None:
         output.blank()
         _behaviour(options)
     output.blank()
-    tables.fields([*_question(plan), *_api(plan), *([] if why or not plan.options else _set_aside(plan))])
-    if options:
-        _launch(list(enumerate(options, 1)))
+    tables.fields([*_question(plan), *_api(plan, "option 1"), *([] if why or not plan.options else _set_aside(plan))])
+    ranked = {str(rank): option for rank, option in enumerate(options, 1)}
+    detailed = ranked if every else dict(islice(ranked.items(), 1))
+    if len(detailed) < len(ranked):
+        output.heading("Start each replica of option 1 with (--all shows the others)")
+        output.verbatim(options[0].launch_command, indent=2)
+    elif options:
+        _launch(ranked)
     if why or not plan.options:
         _reasons(plan, None if why else _MOST_REASONS)
-    _footer(plan, {str(rank): option for rank, option in enumerate(options, 1)}, notes)
+    _footer(plan, ranked, detailed, notes)
 
 
 def show_tiers(plans: dict[str, Plan], notes: list[str]) -> None:
@@ -61,10 +69,11 @@ def show_tiers(plans: dict[str, Plan], notes: list[str]) -> None:
         output.blank()
     problems = [(name, _in_words(plan.problem)) for name, plan in plans.items() if plan.problem]
     fields = [field for field in _question(first) if field[0] != "Target"]
-    tables.fields([*problems, *fields, *(_api(plans[next(iter(best))])[:1] if best else [])])
+    api = next((_api(plans[name], f"the {name} fleet") for name in best), [])
+    tables.fields([*problems, *fields, *api])
     if best:
-        _launch(list(best.items()))
-    _footer(plans[next(iter(best))] if best else first, best, notes, warn=False)
+        _launch(best)
+    _footer(plans[next(iter(best))] if best else first, best, best, notes)
 
 
 def _one_below_another(names: list[str], rows: list[list[Text]]) -> None:
@@ -72,24 +81,33 @@ def _one_below_another(names: list[str], rows: list[list[Text]]) -> None:
     tables.table(["", *labels], [[name, *(row[at] for row in rows)] for at, name in enumerate(names, 1)])
 
 
-def _verdict(plan: Plan) -> Iterator[str | Span]:
-    best = plan.options[0]
+def _verdict(best: Option) -> Iterator[str | Span]:
     yield from (output.good("Cheapest: "), output.bold(_fleet(best)), f" ({_gpus(best)}), at ")
     if best.hours is None:
         yield from (output.bold(f"{units.usd(best.cost_usd)} a month"), f" or {units.usd(best.usd_per_hour)} an hour.")
     else:
         yield from (output.bold(f"{units.usd(best.cost_usd)} in all"), f", done in {_hours(best)}.")
+
+
+def _caveats(plan: Plan) -> Iterator[str]:
+    """What to know before taking the cheapest option, and the cheapest one that it does not apply to."""
+
+    def instead(good: Callable[[Option], bool], words: str) -> str:
+        rank = next((rank for rank, option in enumerate(plan.options, 1) if good(option)), None)
+        return f" Option {rank} {words}." if rank else ""
+
+    best = plan.options[0]
     if best.precision_changes:
-        yield f" It takes {' and '.join(best.precision_changes)}, a change of precision"
-        same = next((rank for rank, option in enumerate(plan.options, 1) if not option.precision_changes), None)
-        yield f"; number {same} is the cheapest with none." if same else "."
+        changes = " and ".join(best.precision_changes)
+        yield f"It changes precision, to {changes}." + instead(lambda other: not other.precision_changes, "does not")
     if not best.well_measured:
-        yield from (
-            " ",
-            output.caution(f"It is {'thinly measured' if best.evidence.level == 'thin' else 'unmeasured'}"),
-        )
-        solid = next((rank for rank, option in enumerate(plan.options, 1) if option.well_measured), None)
-        yield f"; number {solid} is the cheapest that is well measured." if solid else "."
+        risk = "might miss the target"
+        if (slow := best.slow_cost_usd) is not None:
+            risk = f"might cost {units.usd(slow)}" if round(slow - best.cost_usd, 2) > 0 else "has room to be slower"
+        doubt = f"It is {'thinly measured' if best.evidence.level == 'thin' else 'unmeasured'}, and {risk}."
+        yield doubt + instead(lambda other: other.well_measured, "is well measured")
+    if plan.workload.users and not plan.workload.think_s:
+        yield "These users never pause. People do, and need fewer GPUs: try --think-s 30."
 
 
 def _nearest(plan: Plan) -> Iterator[str | Span]:
@@ -160,7 +178,7 @@ def _question(plan: Plan) -> list[tuple[Text, Text]]:
     return [("Model", plan.model.name), ("Load", plan.workload.describe() + peak), ("Target", plan.slo.describe())]
 
 
-def _api(plan: Plan) -> list[tuple[Text, Text]]:
+def _api(plan: Plan, subject: str) -> list[tuple[Text, Text]]:
     if plan.api_usd is None or not plan.options:
         return []
     best = plan.options[0]
@@ -169,11 +187,11 @@ def _api(plan: Plan) -> list[tuple[Text, Text]]:
     if best.hours is not None:
         return [("API", text)]
     if best.break_even_tokens_per_day is None:
-        return [("API", text), ("Break-even", "none: even full, option 1 costs more per token than the API")]
+        return [("API", text), ("Break-even", f"none: even full, {subject} costs more per token than the API")]
     tokens = plan.workload.input_tokens + plan.workload.output_tokens
     rate = units.figure(best.break_even_tokens_per_day / tokens / 86_400)
     volume = f"{_volume(best.break_even_tokens_per_day)} tokens a day ({rate} requests a second)"
-    return [("API", text), ("Break-even", f"option 1 beats the API above {volume}")]
+    return [("API", text), ("Break-even", f"{subject} beats the API above {volume}")]
 
 
 def _set_aside(plan: Plan) -> list[tuple[Text, Text]]:
@@ -182,12 +200,16 @@ def _set_aside(plan: Plan) -> list[tuple[Text, Text]]:
     return [("Ruled out", f"instances: {', '.join(parts)} (--why)")] if parts else []
 
 
-def _launch(options: Sequence[tuple[object, Option]]) -> None:
+def _launch(options: dict[str, Option]) -> None:
     output.heading("Start each replica with")
-    for name, option in options:
+    names: dict[tuple[str, str], list[str]] = {}
+    for name, option in options.items():
+        fleet = f"{_fleet(option)}, {units.plural(option.deployment.replicas, 'replica')}"
+        names.setdefault((fleet, option.launch_command), []).append(name)
+    for (fleet, command), alike in names.items():
         if len(options) > 1:
-            output.say(output.dim(f"{name}: {_fleet(option)}, {units.plural(option.deployment.replicas, 'replica')}"))
-        output.verbatim(option.launch_command, indent=2)
+            output.say(output.dim(f"{', '.join(alike)}: {fleet}"))
+        output.verbatim(command, indent=2)
 
 
 def _reasons(plan: Plan, most: int | None) -> None:
@@ -202,14 +224,15 @@ def _reasons(plan: Plan, most: int | None) -> None:
         output.say(output.dim(f"and {len(plan.ruled_out) - most} more (--why)"), indent=2)
 
 
-def _footer(plan: Plan, options: dict[str, Option], notes: list[str], *, warn: bool = True) -> None:
-    """What holds for only some of the options says which."""
-    doubts = attributed({name: option.warnings for name, option in options.items()})
-    warnings = [*(plan.warnings if warn else plan.model.warnings), *doubts]
-    own = attributed({name: option.notes for name, option in options.items()})
+def _footer(plan: Plan, options: dict[str, Option], detailed: dict[str, Option], notes: list[str]) -> None:
+    """What holds for only some of the options says which. Only the `detailed` ones get their notes."""
+    warnings = [*plan.model.warnings, *attributed({name: option.warnings for name, option in options.items()})]
+    own = attributed({name: option.notes for name, option in detailed.items()})
     prices: dict[str, list[str]] = {}
     for name, option in options.items():
-        prices.setdefault(option.price_note, []).append(name)
+        # The table names each option's shop, so prices of one kind, date and source need one line.
+        note = option.price_note.removeprefix(option.instance.partition("/")[0] + " ")
+        prices.setdefault(note, []).append(name)
     dates = [f"({', '.join(names)}) " * (len(prices) > 1) + f"Price: {note}" for note, names in prices.items()]
     listed = any(option.deployment.hardware.instance or "median" in option.price_note for option in options.values())
     credit = [*dates, *([plan.price_credit] if listed else [])]
