@@ -241,7 +241,7 @@ def test_csv(aws, tmp_path):
         rows = list(csv.DictReader(file))
     assert [row["instance"] for row in rows] == ["'=1+1", *(option.instance for option in aws.options[1:])]
     assert float(rows[0]["ttft_ms_p99"]) == pytest.approx(first.simulation.ttft_ms.p99, abs=1e-3)
-    assert rows[0]["launch_command"] == first.launch_command
+    assert (rows[0]["launch_command"], rows[0]["format_version"]) == (first.launch_command, "1")
 
 
 @pytest.mark.parametrize(

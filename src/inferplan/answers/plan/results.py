@@ -9,7 +9,7 @@ from inferplan.answers.evidence import Evidence
 from inferplan.answers.simulate import Simulation
 from inferplan.deployment import Deployment
 from inferplan.models import Model
-from inferplan.records import Record, Result
+from inferplan.records import FORMAT_VERSION, Record, Result
 from inferplan.workloads import SLO, Workload
 
 WELL_MEASURED = ("measured", "calibrated")
@@ -107,7 +107,7 @@ _OF_OPTION = (
 _LATENCIES = tuple(f"{name}_{rank}" for name in ("ttft_ms", "tpot_ms", "e2e_ms") for rank in ("p50", "p99"))
 _COLUMNS = (
     *("target", "rank", "instance", "instances", "gpu", *_OF_DEPLOYMENT, *_OF_OPTION, *_LATENCIES),
-    *("slo_attainment", "evidence", "precision_changes", "price_note", "launch_command"),
+    *("slo_attainment", "evidence", "precision_changes", "price_note", "launch_command", "format_version"),
 )
 
 
@@ -117,6 +117,7 @@ def _row(option: Option) -> dict[str, object]:
         **vars(option),
         **{name: getattr(option.deployment, name) for name in _OF_DEPLOYMENT},
         **{name: getattr(getattr(simulation, name[:-4]), name[-3:], None) for name in _LATENCIES},
+        "format_version": FORMAT_VERSION,
         "gpu": option.deployment.hardware.name,
         "slo_attainment": simulation.slo_attainment,
         "evidence": option.evidence.level,
