@@ -84,6 +84,13 @@ def test_a_limit_beside_a_tier_replaces_only_that_limit():
         ("estimate llama-3.2-1b --on custom --memory-gb 8", "needs --bandwidth-gb-s and --tflops-16"),
         (f"estimate {SMALL} --stack rocm", "--stack is for --on custom"),
         (f"estimate {SMALL} --inpt 3", "unknown flag '--inpt'; nearest: --input"),
+        ("estimate llama-3.2-1b --gpu l4", "unknown flag '--gpu'; here that is --on"),
+        (f"estimate {SMALL} --tensor_parallel_size=2", "here that is --tp"),
+        ("plan llama-3.2-1b --cloud aws", "here that is --providers"),
+        ("estimate --model llama-3.2-1b --on l4", "the model takes no flag: inferplan estimate MODEL"),
+        (f"simulate {SMALL} --ttft-ms 2s", "--ttft-ms must be a number"),
+        (f"simulate {SMALL} --e2e-s 500ms", "--e2e-s must be a number"),
+        (f"simulate {SMALL} --rate 1 --think-s 30", "--think-s is the pause of --users"),
         (f"estimate {SMALL} --users 3", "estimate does not take --users"),
         (f"estimate {SMALL} --tp", "--tp needs a value"),
         (f"estimate {SMALL} --tp two", "--tp must be a whole number, not 'two'"),
@@ -113,7 +120,8 @@ def test_bad_input_is_one_line_and_status_2(line, expected):
     assert expected in err
 
 
-def test_any_words_give_an_answer_or_one_line():
+def test_any_words_give_an_answer_or_one_line(monkeypatch, tmp_path):
+    monkeypatch.chdir(tmp_path)  # --html writes a file
     draw = random.Random(0)
     parameters = parsing.parameters_of(import_module("inferplan.cli.estimate").command)
     spellings = [spelling for parameter in parameters for spelling in parameter.flags]
@@ -139,7 +147,8 @@ def test_any_words_give_an_answer_or_one_line():
     for _ in range(200):
         words = [word for _ in range(draw.randint(1, 2)) for word in (draw.choice(spellings), draw.choice(values))]
         status, out, err = run(f"estimate {SMALL}", *words)
-        assert (status == 2 and not out and err.count("\n") == 1) or (status in (0, 1) and not err), words
+        complaint = err and not ("--html" in words and err.startswith("Wrote"))
+        assert (status == 2 and not out and err.count("\n") == 1) or (status in (0, 1) and not complaint), words
         assert "\x1b" not in out + err
 
 
@@ -230,3 +239,8 @@ def test_estimate_imports_nothing_heavy():
         "sys.exit(str({'numpy', 'rich', 'huggingface_hub', 'gguf', 'scipy', 'pydantic'} & set(sys.modules) or ''))"
     )
     assert subprocess.run([sys.executable, "-c", script], capture_output=True, check=False).stderr.strip() == b""
+
+
+def test_a_value_may_repeat_its_flags_unit():
+    line = f"simulate {SMALL} --users 1 --requests 2 --json"
+    assert run(f"{line} --think-s 3s --ttft-ms 500ms").json == run(f"{line} --think-s 3 --ttft-ms 500").json

@@ -211,6 +211,8 @@ class WorkloadFlags(Flags):
 
         if self.rate is not None and self.users is not None:
             raise InferplanError("give --users (a closed loop) or --rate (requests a second), not both")
+        if self.think_s and self.users is None:
+            raise InferplanError("--think-s is the pause of --users, and none are given")
         if self.trace is not None:
             self._allow("trace", *_TRACE_ONLY, *_PACE)
             replay = Workload.from_trace(self.trace, **self.stated(*_TRACE_ONLY, "requests"))

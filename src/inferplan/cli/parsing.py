@@ -21,6 +21,27 @@ Command = Callable[..., int | None]
 _HELP = ("--help", "-h")
 _FIRST_PANELS = ("Arguments", "Options", HARDWARE)
 _REQUIRED = inspect.Parameter.empty
+# What engines, benchmark tools and first guesses call our flags.
+_KNOWN_AS = {
+    "--on": "gpu gpus gpu-type device instance instance-type machine accelerator",
+    "--providers": "cloud clouds",
+    "--rate": "qps rps request-rate",
+    "--users": "concurrency max-concurrency concurrent-users",
+    "--requests": "num-prompts num-requests",
+    "--input": "isl input-len prompt-tokens context ctx ctx-size",
+    "--output": "osl output-len max-tokens",
+    "--weights": "quant quantization dtype precision",
+    "--kv": "kv-cache-dtype",
+    "--tp": "tensor-parallel-size tp-size",
+    "--pp": "pipeline-parallel-size",
+    "--memory-gb": "ram vram memory",
+    "--memory-fraction": "gpu-memory-utilization mem-fraction-static",
+    "--max-batched-tokens": "max-num-batched-tokens",
+    "--gpu-layers": "ngl n-gpu-layers",
+    "--tok-s": "tps tokens-per-second",
+    "--e2e-s": "latency",
+    "--trace": "log",
+}
 
 
 class Parameter(NamedTuple):
@@ -100,10 +121,7 @@ def _parse(name: str, parameters: list[Parameter], arguments: list[str]) -> dict
             parser.add_argument(*item.flags, dest=item.name, action="append" if item.repeats else "store")
     given, unknown = parser.parse_known_intermixed_args(arguments)
     if stray := [word.partition("=")[0] for word in unknown if re.match(r"--?[^\d.]", word)]:
-        if stray[0] in SHARED.values():
-            parser.error(f"{name} does not take {stray[0]}")
-        known = [spelling for item in parameters for spelling in item.flags]
-        raise names.unknown("flag", stray[0], known, argument="flag", hint=f"see '{parser.prog} --help'")
+        _refuse_flag(name, stray[0], parameters, parser)
     if unknown:
         parser.error(f"unexpected word {checks.quoted(unknown[0])} (a name with spaces needs quotes)")
     values = {}
@@ -118,7 +136,22 @@ def _parse(name: str, parameters: list[Parameter], arguments: list[str]) -> dict
     return values
 
 
+def _refuse_flag(name: str, given: str, parameters: list[Parameter], parser: _Parser) -> NoReturn:
+    known = [spelling for item in parameters for spelling in item.flags]
+    if given == "--model" and any(item.name == "model" for item in parameters):
+        parser.error(f"the model takes no flag: inferplan {name} MODEL")
+    if given in SHARED.values():
+        parser.error(f"{name} does not take {given}")
+    for ours, theirs in _KNOWN_AS.items():
+        if ours in known and given.lstrip("-").replace("_", "-") in theirs.split():
+            parser.error(f"unknown flag {checks.quoted(given)}; here that is {ours}")
+    raise names.unknown("flag", given, known, argument="flag", hint=f"see '{parser.prog} --help'")
+
+
 def _value(item: Parameter, text: Any) -> Any:
+    unit = item.name.rpartition("_")[2]
+    if item.kind is float and unit in ("ms", "s", "h", "gb", "gib"):
+        text = re.sub(rf"(?<=\d) ?{unit}$", "", text, flags=re.IGNORECASE)  # --deadline-h 10h
     if item.kind is int and re.fullmatch(r"[1-9]\d{0,2}(,\d{3})+", text):
         text = text.replace(",", "")
     try:
