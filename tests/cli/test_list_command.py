@@ -47,4 +47,7 @@ def test_a_mac_known_only_by_its_memory():
     assert {"m2-10c", "m4-10c", "m4-pro-20c"} <= {survey["hardware"]["name"] for survey in surveys}
     assert run(f"{line} '24 GB MacBook Air' --json").json["surveys"] == surveys
     assert run(f"{line} mac --memory-gb 24 --json").json["surveys"] == surveys
-    assert "About This Mac" in run(f"{line} mac-24gb").text
+    text = run(f"{line} mac-24gb").text
+    assert "About This Mac" in text
+    assert text.count("measurements") == 1
+    assert "(--memory-fraction), larger models fit" in text

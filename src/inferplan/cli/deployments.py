@@ -1,6 +1,6 @@
 """How every command describes a deployment."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
 from inferplan import units
@@ -11,12 +11,31 @@ from inferplan.deployment import Deployment
 from inferplan.hardware import PRICE_CREDIT, Hardware
 
 if TYPE_CHECKING:
+    from inferplan.answers.evidence import Evidence
     from inferplan.workloads import SLO, Workload
+
+_LEVELS = {
+    "calibrated": "Calibrated on your own runs",
+    "thin": "Few or no measurements, so wider ranges",
+    "unmeasured": "Nothing like it was measured, so the ranges are wide or a guess",
+}
 
 
 def place(hardware: Hardware) -> str:
     """What to call it in a sentence."""
     return "this machine" if hardware.label == "this" else hardware.label
+
+
+def evidence_text(by_machine: Mapping[str, "Evidence"]) -> str:
+    """How far to trust the figures of several machines, in a line or two."""
+    if len(texts := {evidence.text for evidence in by_machine.values()}) <= 1:
+        return "".join(texts)
+    by_level: dict[str, list[str]] = {}
+    for label, evidence in by_machine.items():
+        by_level.setdefault(evidence.level, []).append(label)
+    sentences = ["Ranges hold 4 measurements in 5."] if "measured" in by_level else []
+    sentences += [f"{words}: {', '.join(by_level[level])}." for level, words in _LEVELS.items() if level in by_level]
+    return " ".join(sentences)
 
 
 def hardware_text(hardware: Hardware, gpus: int | None = None) -> str:

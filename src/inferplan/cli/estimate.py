@@ -165,6 +165,8 @@ def _show_side_by_side(results: list[Estimate], notes: list[str]) -> None:
             cheapest = min(priced, key=lambda result: result.usd_per_m_output or 0)
             which = " and" if cheapest is fastest else f", and {_label(cheapest)}"
             verdict += f"{which} the cheapest per token for {units.plural(fastest.batch, 'user')}"
+        if len({result.deployment.weights for result in fitting}) > 1:
+            verdict += ". Their weight formats differ, and so does the quality of their answers"
         where = "each of these" if len(fitting) == len(results) else f"{len(fitting)} of {len(results)}"
         output.say(output.good(f"{name} fits on {where}"), verdict, ".")
     else:
@@ -183,8 +185,8 @@ def _show_side_by_side(results: list[Estimate], notes: list[str]) -> None:
     )
     notes += [*formats, *_by_machine(results, lambda result: result.notes)]
     notes += deployments.price_notes([result.deployment for result in fitting])
-    evidence = _by_machine(fitting, lambda result: [result.evidence.text])
-    output.footer(_by_machine(results, lambda result: result.warnings), notes, " ".join(evidence))
+    evidence = deployments.evidence_text({_label(result): result.evidence for result in fitting})
+    output.footer(_by_machine(results, lambda result: result.warnings), notes, evidence)
 
 
 def _label(result: Estimate) -> str:

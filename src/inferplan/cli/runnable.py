@@ -8,6 +8,7 @@ from inferplan.cli.flags import DeploymentFlags, WorkloadFlags
 from inferplan.cli.output import Text
 from inferplan.cli.progress import progress
 from inferplan.cli.spelling import command_line
+from inferplan.hardware import Hardware
 from inferplan.models import Model
 from inferplan.records import FORMAT_VERSION
 
@@ -65,7 +66,7 @@ def _show_one(result: Survey, settings: DeploymentFlags, load: WorkloadFlags, ev
     output.blank()
     tables.fields([("Hardware", deployments.hardware_text(result.hardware)), *([("Others", others)] if others else [])])
     warnings = attributed({row.model.name: row.warnings for row in shown})
-    notes = [*load.notes(), *result.notes, *_notes(list(shown), settings)]
+    notes = [*load.notes(), *result.notes, *_notes(list(shown), result.hardware, settings)]
     output.footer(warnings, notes, shown[0].evidence.text if shown else "")
 
 
@@ -92,8 +93,8 @@ def _show_largest(surveys: list[Survey], settings: DeploymentFlags, load: Worklo
     notes = [*load.notes(), *(note for result in surveys for note in result.notes)]
     output.footer(
         attributed({label: row.warnings for label, row in largest.items()}),
-        [*notes, *_notes(list(largest.values()), settings)],
-        " ".join(attributed({label: [row.evidence.text] for label, row in largest.items()})),
+        [*notes, *_notes(list(largest.values()), surveys[0].hardware, settings)],
+        deployments.evidence_text({label: row.evidence for label, row in largest.items()}),
     )
 
 
@@ -112,7 +113,7 @@ def _row(row: Runnable) -> list[Text]:
     ]
 
 
-def _notes(rows: list[Runnable], settings: DeploymentFlags) -> list[str]:
+def _notes(rows: list[Runnable], hardware: Hardware, settings: DeploymentFlags) -> list[str]:
     notes = []
     if rows and settings.engine is None:
         notes.append(
@@ -120,4 +121,8 @@ def _notes(rows: list[Runnable], settings: DeploymentFlags) -> list[str]:
         )
     if settings.weights is None:
         notes.append("Each model is in the most exact usual format that will do, of 4 bits or more (--weights)")
+    if settings.memory_fraction is None and hardware.stack == "metal":
+        notes.append(
+            "macOS keeps part of the memory from the GPU; with more of it (--memory-fraction), larger models fit"
+        )
     return [*notes, "Nothing is offloaded to RAM; 'inferplan estimate' finds the best split for a larger model"]
