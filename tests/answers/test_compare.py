@@ -1,6 +1,7 @@
 import pytest
 
 from inferplan import SLO, Deployment, InferplanError, Workload, estimate, simulate
+from inferplan.answers import compare
 from inferplan.answers.attribution import attributed
 from inferplan.answers.compare import capacity, compare_caches, compare_routers
 
@@ -70,3 +71,15 @@ def test_routers_tie_on_an_idle_fleet():
 def test_sentences_say_whose_they_are():
     given = {"a": ["All.", "Waited 3 s.", "On h100."], "b": ["All.", "Waited 1.5 min.", "On h200."], "c": ["All."]}
     assert attributed(given) == ("All.", "(a; likewise b) Waited 3 s.", "(a) On h100.", "(b) On h200.")
+
+
+def test_a_long_load_is_sampled_by_the_size_of_its_caches(monkeypatch):
+    # Each request is 1,000 tokens of 32 KiB. The pool holds 10 and the RAM 32.8, so 430 fill both ten times.
+    monkeypatch.setattr(compare, "_CAPACITY_REQUESTS", (50, 1000))
+    monkeypatch.setattr(compare, "_MOST_REPLAYED", 100)
+    deployment = SMALL.replace(kv_tokens=10_500, ram_cache_gib=1)
+    result = compare_caches(deployment, Workload(998, 2, rate=1, requests=1_000_000, system_tokens=768))
+    assert {option.simulation.completed for option in result.options.values()} == {430}
+    assert "the first 430 requests of 1,000,000" in " ".join(result.notes)
+    assert "over 430 requests" in " ".join(result.notes)
+    assert result.options["prefix"].simulation.cached_share == pytest.approx(768 / 998, abs=0.01)

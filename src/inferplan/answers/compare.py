@@ -18,6 +18,8 @@ Progress = Callable[[float, float], None]
 
 _RAM_GIB_PER_GPU = 64
 _CAPACITY_REQUESTS = (1000, 10_000)  # the fewest and the most that a search for the capacity simulates
+_FILLS = 10  # a sample fills the caches this often, so that their cold start counts for little
+_MOST_REPLAYED = 20_000  # requests, at the workload's own load
 _SATURATING = 1.5  # times the throughput, a rate that keeps a queue waiting
 _MOST_RATE = 1e6
 _FIRST_GUESS_USERS = 64  # on each replica
@@ -101,7 +103,12 @@ def compare_caches(
         raise InferplanError("caches cannot be compared on a workload that does not say what its prompts share")
     variants, notes = _variants(deployment)
     fewest, most = _CAPACITY_REQUESTS
-    sample = workload.with_load(requests=fewest) if workload.count < fewest else workload.busiest(most)
+    filling = max(_requests_to_fill(variant, workload) for _, variant in variants.values())
+    enough = min(most, max(2 * fewest, _FILLS * filling))
+    sample = workload.with_load(requests=fewest) if workload.count < fewest else workload.busiest(enough)
+    if workload.count > (replayed := max(_MOST_REPLAYED, _FILLS * filling)):
+        notes.append(f"The caches are compared on the first {replayed:,} requests of {workload.count:,}.")
+        workload = workload.with_load(requests=replayed)
     options: dict[str, CacheOption] = {}
     for name, (title, variant) in variants.items():
         run = simulate(variant, workload, slo)
@@ -111,11 +118,12 @@ def compare_caches(
     within = "within the target" if slo and slo.has_limits else "with no latency target"
     notes.append(f"Capacity is the highest mean rate {within}, over {sample.count:,} requests with their bursts.")
     runs = [option.simulation for option in options.values()]
-    pays, verdict = _cache_verdict(options)
+    missed = _missed_reuse(options, workload)
+    pays, verdict = _cache_verdict(options, could_reuse_more=bool(missed))
     return CacheComparison(
         options=options,
         pays=pays,
-        verdict=verdict + _missed_reuse(options, workload),
+        verdict=verdict + missed,
         notes=tuple(dict.fromkeys([*notes, *(note for run in runs for note in run.notes)])),
         warnings=attributed({option.title: option.simulation.warnings for option in options.values()}),
     )
@@ -136,6 +144,15 @@ def _variants(deployment: Deployment) -> tuple[dict[str, tuple[str, Deployment]]
     variants["prefix-ram"] = f"prefix with {store}", deployment.replace(reuse="prefix")
     variants["blend"] = blend, deployment.replace(reuse=blend)
     return variants, notes
+
+
+def _requests_to_fill(deployment: Deployment, workload: Workload) -> int:
+    """How many requests that share nothing would fill every cache of the fleet."""
+    started = start(deployment, longest_input=workload.longest_input, longest_tokens=workload.longest_tokens)
+    tokens = math.ceil(workload.input_tokens + workload.output_tokens)
+    off_gpu_bytes = (deployment.ram_cache_gib + deployment.disk_cache_gib) * units.GIB
+    off_gpu = off_gpu_bytes / max(1, tokens * started.kv_stored_bytes_per_token)
+    return math.ceil(deployment.replicas * (started.max_sequences(tokens) + off_gpu))
 
 
 def capacity(deployment: Deployment, workload: Workload, slo: SLO | None = None) -> float | None:
@@ -187,7 +204,7 @@ def _option(title: str, run: Simulation, rate: float | None, base: CacheOption |
     return CacheOption(title, run, rate, usd, ranges, ttft_gain, rate / base_rate if rate and base_rate else None)
 
 
-def _cache_verdict(options: dict[str, CacheOption]) -> tuple[bool, str]:
+def _cache_verdict(options: dict[str, CacheOption], *, could_reuse_more: bool) -> tuple[bool, str]:
     """Each option is held against the best of the simpler ones before it."""
     off = best = options["off"]
     if not off.simulation.completed:
@@ -206,7 +223,8 @@ def _cache_verdict(options: dict[str, CacheOption]) -> tuple[bool, str]:
         else:
             sentences.append(f"{subjects[name].partition(',')[0]} {'gains' if best is off else 'adds'} little.")
     if best is off:
-        opening, sentences = "Caching does not pay here.", ["No cache clearly shortens the wait or adds capacity."]
+        opening = "Caching does not pay as it is set up." if could_reuse_more else "Caching does not pay here."
+        sentences = ["No cache clearly shortens the wait or adds capacity."]
     else:
         saves = best.capacity_rate and best.capacity_rate >= _WORTHWHILE_CAPACITY * (off.capacity_rate or 0)
         opening = "Caching pays." if saves else "Caching shortens the wait, but saves little money."
