@@ -45,6 +45,7 @@ def machine(tmp_path, monkeypatch):
     monkeypatch.setattr(sys, "platform", "linux")
     monkeypatch.setattr(host, "ROOT", tmp_path)
     monkeypatch.setattr(host, "_probe", lambda cores, ram_gib: (45.0, 0.5))
+    monkeypatch.setattr(host.os, "getloadavg", lambda: (0.0, 0.0, 0.0))
     machine = Machine(tmp_path)
     machine.file("proc/meminfo", f"MemTotal:       {64 * 2**20} kB\n")
     machine.file("proc/cpuinfo", "processor\t: 0\nmodel name\t: Some  CPU\n")
@@ -235,3 +236,14 @@ def test_the_cpu_is_measured_once(machine, monkeypatch):
     assert load_hardware("this") == first
     machine.file("cache/inferplan/cpu.json", "{damaged")
     assert load_hardware("this").bandwidth_gb_s == 10
+
+
+def test_a_busy_machines_speed_is_kept_only_until_it_is_quiet(machine, monkeypatch):
+    def found(load, read_gb_s):
+        monkeypatch.setattr(host.os, "getloadavg", lambda: (load, 0.0, 0.0))
+        monkeypatch.setattr(host, "_probe", lambda cores, ram_gib: (read_gb_s, 0.5))
+        cpu = load_hardware("this")
+        return cpu.bandwidth_gb_s, "kept it busy" in cpu.notes[0]
+
+    assert found(1e4, 9.0) == found(1e4, 18.0) == (10, True)
+    assert found(0.5, 45.0) == found(1e4, 9.0) == found(0.5, 90.0) == (50, False)

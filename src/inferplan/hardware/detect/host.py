@@ -18,17 +18,21 @@ from inferplan.hardware.device import Hardware
 ROOT = Path("/")
 # Bandwidth is given everywhere as the peak, of which a streaming read gets this much (46 of 51 GB/s on DDR4-3200).
 _STREAM_SHARE = 0.9
+_BUSY_SHARE = 0.25  # of the cores
 _THREAD_VARIABLES = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "VECLIB_MAXIMUM_THREADS")
 
 
 def cpu() -> Hardware:
     ram_gib = round(min([physical_ram_gib(), *_cgroup_memory_gib()]), 1)
     cores, name = _cores(), _cpu_name()
-    read_gb_s, tflops = _speeds(f"{name}, {cores} cores, {ram_gib} GiB", cores, ram_gib)
+    read_gb_s, tflops, busy = _speeds(f"{name}, {cores} cores, {ram_gib} GiB", cores, ram_gib)
     bandwidth_gb_s = round(read_gb_s / _STREAM_SHARE, 1)
+    again = f" (delete {_cache_file()} to measure again)"
+    if busy:
+        again = ", while other programs kept it busy: it is faster than that, and is measured again once it is quiet"
     note = (
         f"no GPU is used; the CPU was measured at {read_gb_s:.3g} GB/s and {tflops:.3g} TFLOPS on "
-        f"{units.plural(cores, 'core')} (delete {_cache_file()} to measure again)"
+        f"{units.plural(cores, 'core')}{again}"
     )
     return Hardware(
         "this-cpu",
@@ -103,17 +107,30 @@ def _cache_file() -> Path:
     return Path(folder, "inferplan", "cpu.json")
 
 
-def _speeds(machine: str, cores: int, ram_gib: float) -> tuple[float, float]:
-    """GB/s and TFLOPS. They are measured once and kept, so that answers repeat and a calibration stays valid."""
-    cache = _cache_file()
+def _speeds(machine: str, cores: int, ram_gib: float) -> tuple[float, float, bool]:
+    """GB/s, TFLOPS, and whether the machine was busy when they were measured.
+
+    They are kept, so that answers repeat and a calibration stays valid: a busy machine's only until it is quiet.
+    """
+    cache, busy = _cache_file(), _is_busy()
     match tools.json_in(read(cache)):
-        case {"machine": kept, "read_gb_s": float(read_gb_s), "tflops": float(tflops)} if kept == machine:
-            return read_gb_s, tflops
+        case {"machine": kept, "read_gb_s": float(read_gb_s), "tflops": float(tflops), "busy": bool(was_busy)}:
+            if kept == machine and (busy or not was_busy):
+                return read_gb_s, tflops, was_busy
     read_gb_s, tflops = _probe(cores, ram_gib)
     with contextlib.suppress(OSError, InferplanError):
         cache.parent.mkdir(parents=True, exist_ok=True)
-        files.write_text(cache, json.dumps({"machine": machine, "read_gb_s": read_gb_s, "tflops": tflops}))
-    return read_gb_s, tflops
+        record = {"machine": machine, "read_gb_s": read_gb_s, "tflops": tflops, "busy": busy}
+        files.write_text(cache, json.dumps(record))
+    return read_gb_s, tflops, busy
+
+
+def _is_busy() -> bool:
+    """By the last minute's load, less this process. That counts every core of the host, even in a container."""
+    if sys.platform != "win32":  # which keeps no load average
+        with contextlib.suppress(OSError):
+            return os.getloadavg()[0] - 1 > _BUSY_SHARE * (os.cpu_count() or 1)
+    return False
 
 
 def _probe(cores: int, ram_gib: float) -> tuple[float, float]:
