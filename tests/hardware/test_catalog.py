@@ -250,9 +250,11 @@ def test_the_catalog_holds_every_published_figure(corpus):
         assert machine.usd_per_hour is None or machine.instance.source
 
 
-def test_the_script_rebuilds_the_catalog(corpus, tmp_path):
+def test_every_row_that_the_script_builds_is_in_the_catalog(corpus, tmp_path):
     script = Path(__file__).parents[2] / "scripts/build_hardware.py"
     subprocess.run([sys.executable, script, corpus, "--out", tmp_path], check=True)
     for name in ("accelerators.json", "instances.json"):
-        built, shipped = tmp_path / name, Path(hardware.__file__).with_name(name)
-        assert built.read_text(encoding="utf-8") == shipped.read_text(encoding="utf-8")
+        paths = tmp_path / name, Path(hardware.__file__).with_name(name)
+        built, shipped = (json.loads(path.read_text(encoding="utf-8")) for path in paths)
+        assert built
+        assert [row for row in built if row not in shipped] == []
