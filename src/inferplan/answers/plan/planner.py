@@ -84,13 +84,20 @@ class Planner:
     ) -> tuple[list[Entry], list[Entry], tuple[Option, ...]]:
         """Every entry, those to list, and their options."""
         entries = entries_of(candidates, demand, self.runner, groups=top > 1)
-        listed = Search(entries, demand, top, budget).run(self.runner)
-        calls = [(entry.candidate, entry.bound, entry.sized, demand, self.terms) for entry in listed]
-        options = tuple(self.runner.run(option_of, calls, len(calls), "Simulating the options without the margin"))
-        if demand.confirms or demand.workload.is_job or all(option.simulation.slo_met for option in options):
-            return entries, listed, options
-        # The longer run held a worse stretch than the one that the fleets were sized for.
-        return self._search(candidates, replace(demand, confirms=True), top, budget)
+        search, options = Search(entries, demand, top, budget), dict[Entry, Option]()
+        while True:
+            listed = search.run(self.runner)
+            new = [entry for entry in listed if entry not in options]
+            calls = [(entry.candidate, entry.bound, entry.sized, demand, self.terms) for entry in new]
+            shown = self.runner.run(option_of, calls, len(calls), "Simulating the options without the margin")
+            options.update(zip(new, shown, strict=True))
+            # An option's longer run can hold a worse stretch than the one that its fleet was sized for.
+            missed = [entry for entry in new if not (entry.confirms or options[entry].simulation.slo_met)]
+            if demand.confirms or demand.workload.is_job or not missed:
+                return entries, listed, tuple(options[entry] for entry in listed)
+            for entry in missed:
+                search.reopen(entry)
+                del options[entry]
 
     def _cheapest(self, candidates: list[Candidate], slo: SLO) -> Option | None:
         _, _, options = self._search(candidates, self._demand(slo), top=1, budget=math.inf)

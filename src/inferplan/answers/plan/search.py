@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Executor
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
 
 from inferplan.answers.evidence import evidence_for
@@ -31,6 +31,8 @@ class Entry:
     preference: tuple[int, ...]  # among equal costs: the fewest changes of precision, then the simplest layout
     groups: tuple[str, ...]  # the cheapest of each group is listed, whatever its rank
     sized: Sized | None = None
+    tried_up_to: float = -math.inf  # the ceiling when it was last sized
+    confirms: bool = False  # it must also pass the longer run that its option will show
 
     @property
     def rank(self) -> tuple[float, tuple[int, ...]]:
@@ -81,7 +83,9 @@ class Search:
         size = size_job if self.demand.workload.is_job else size_service
         while waiting := sorted(self._open(), key=lambda entry: (entry.likely, entry.preference)):
             chosen = self._round(waiting)
-            calls = [(entry.candidate, entry.bound, self.demand, self._ceiling(entry)) for entry in chosen]
+            calls = [(entry.candidate, entry.bound, self._demand(entry), self._ceiling(entry)) for entry in chosen]
+            for entry in chosen:
+                entry.tried_up_to = self._ceiling(entry)
             text = "Simulating " + ", ".join(entry.candidate.card for entry in chosen)
             left = len({entry.candidate.card for entry in waiting}) + self.top
             for entry, sized in zip(chosen, runner.run(size, calls, left, text), strict=True):
@@ -91,10 +95,20 @@ class Search:
         listed = [*self._best_by_card()[: self.top], *(self._best_of(group) for group in self._groups())]
         return [entry for entry in self._passed if entry in listed]
 
+    def reopen(self, entry: Entry) -> None:
+        """Has the next `run` size it again, more strictly. Whatever it had outbid gets another chance."""
+        entry.sized, entry.tried_up_to, entry.confirms = None, -math.inf, True
+        self._passed.remove(entry)
+
+    def _demand(self, entry: Entry) -> Demand:
+        return replace(self.demand, confirms=True) if entry.confirms else self.demand
+
     def _open(self) -> Iterator[Entry]:
         for entry in self.entries:
-            if entry.sized is None and entry.least < math.inf and entry.least <= self._ceiling(entry):
-                yield entry
+            if not entry.passed and entry.least < math.inf:
+                ceiling = self._ceiling(entry)
+                if entry.least <= ceiling and entry.tried_up_to < ceiling:
+                    yield entry
 
     def _round(self, waiting: list[Entry]) -> list[Entry]:
         """One for each card, since its first result sets a ceiling for the others."""
