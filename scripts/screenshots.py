@@ -17,7 +17,7 @@ from browser import PHONE, WIDE, chromium, running_ui, settled, watched_page  # 
 
 # Each with the last of the answer's cards that it shows.
 README = {
-    "estimate": ("/estimate?model=qwen3.8-27b&hardware=l40s&weights=fp8&input_tokens=4000&batch=8", 1),
+    "estimate": ("/estimate?model=qwen3.8-27b&hardware=h100-sxm&weights=fp8&input_tokens=2000&batch=16", 1),
     "price": ("/price?model=llama-3.3-70b&hardware=h200-sxm&weights=fp8&output_tokens=500&tok_s=30", 0),
 }
 REVIEW = {

@@ -4,7 +4,7 @@ import math
 
 from inferplan import units
 from inferplan.answers.roofline import Phase, Roofline
-from inferplan.charts.figure import GREY, INK, Figure, Part, colour, dots, figure, label, line, log_axis, note
+from inferplan.charts.figure import GREY, INK, SURFACE, Figure, Part, colour, dots, figure, label, line, log_axis, note
 
 
 def roofline(roof: Roofline) -> Figure:
@@ -26,7 +26,15 @@ def roofline(roof: Roofline) -> Figure:
         log_axis("Operations per byte read", [left, right], most_ticks=6),
         log_axis("TFLOPS", [foot, peak * 2, *(phase.tflops / 2 for phase in phases.values())], most_ticks=6),
         annotations=[
-            note("arithmetic limit", math.log10(right), math.log10(peak), yref="y", xanchor="right", yshift=2),
+            note(
+                "arithmetic limit",
+                math.log10(right),
+                math.log10(peak),
+                yref="y",
+                xanchor="right",
+                yshift=2,
+                bgcolor=SURFACE,
+            ),
             note(
                 "bandwidth limit",
                 math.log10(math.sqrt(left * knee)),

@@ -28,6 +28,7 @@ def create_app(profile: str | None = None) -> FastAPI:
     app = FastAPI(lifespan=_lifespan, openapi_url=None)
     app.state.context = Context() if profile is None else Context(load_profile(profile), profile)
     app.state.uploads, app.state.workers = Uploads(), Workers()
+    app.state.estimating = asyncio.Lock()
     app.add_middleware(Guard)
     for kind in (InferplanError, HTTPException, ClientDisconnect):
         app.add_exception_handler(kind, _refused)

@@ -1,5 +1,6 @@
 """The API behind the pages."""
 
+import asyncio
 from dataclasses import replace
 from functools import partial
 
@@ -24,8 +25,12 @@ async def upload_trace(request: Request, name: str = "") -> Response:
 
 
 @router.post("/estimate")
-def answer_estimate(values: api.Values, context: api.Here) -> Response:
-    return JSONResponse({"answer": estimate.answer(values, context)})
+async def answer_estimate(request: Request, values: api.Values, context: api.Here) -> Response:
+    # A dragged slider drops questions faster than they are answered. Taken in turn, those cost nothing.
+    async with request.app.state.estimating:
+        if await request.is_disconnected():
+            return Response(status_code=204)
+        return JSONResponse({"answer": await asyncio.to_thread(estimate.answer, values, context)})
 
 
 @router.post("/price")
