@@ -16,11 +16,11 @@ from inferplan.calibration.scores import scored_runs
 # The most that the median and the 90th percentile may be, in percent: fitted, then with the model left out.
 # Lower them when a change allows it; never raise them to let one through.
 LIMITS = {
-    "tpot_ms": ((7.0, 21), (10.5, 28)),
-    "ttft_ms": ((21, 80), (27, 84)),
-    "output_tok_s": ((7.0, 21), (9.5, 26)),
+    "tpot_ms": ((7.0, 21), (10.2, 27)),
+    "ttft_ms": ((20.5, 77), (24.5, 83)),
+    "output_tok_s": ((7.0, 21), (9.0, 24.5)),
     "decode_tok_s": ((6.5, 26), (8.5, 30)),
-    "prefill_tok_s": ((7.5, 49), (14, 58)),
+    "prefill_tok_s": ((7.5, 47), (13.5, 55)),
     "weights_gib": ((0.3, 3), (0.4, 4)),
     "kv_gib": ((0.5, 4), (0.7, 5)),
 }

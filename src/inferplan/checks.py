@@ -47,4 +47,4 @@ def one_of(name: str, value: object, choices: Collection[str]) -> str:
 
 def instance(name: str, value: object, kind: type) -> None:
     if not isinstance(value, kind):
-        raise InferplanError(f"{name} must be a {kind.__name__}, not {quoted(value)}", argument=name)
+        raise InferplanError(f"{name} must be of type {kind.__name__}, not {quoted(value)}", argument=name)

@@ -10,7 +10,7 @@ from inferplan.answers.evidence import GRADES, grade_of, traits_of
 from inferplan.calibration.measurements import TIMES, published
 from inferplan.profiles.errors import Factors, MeasuredErrors
 
-_PERCENTILES = (10, 90)
+_PERCENTILES = (9.5, 90.5)  # a little over four fifths, since a new model tends to fall further out
 _ENOUGH_SAMPLES = 100
 # Each grade's range is at least so many times as wide as a well-measured one's. Few runs test the last two, and none
 # the last, so these are a judgement.

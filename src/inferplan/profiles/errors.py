@@ -17,7 +17,7 @@ class MeasuredErrors:
     runs: Mapping[str, int]  # published runs with each trait, such as "hardware:h100-sxm"
     factors: Mapping[
         str, Factors
-    ]  # by grade of evidence and metric: the 10th and 90th percentile of measured / predicted
+    ]  # by grade of evidence and metric: the range of measured / predicted
 
 
 @cache
