@@ -23,15 +23,16 @@ import numpy as np
 from inferplan import Deployment, Workload, calibrate, files, load_model, simulate
 
 RESULT = Path(__file__).with_name("results") / "live_llama.json"
-THREADS, SLOTS, INPUT_TOKENS, OUTPUT_TOKENS, REQUESTS = "1", 4, 32, 16, 60
-LOADS = (0.3, 0.55, 0.8)
+# Prompts are 48 tokens or more: a CPU build with BLAS is several times slower below 32, which is not modelled.
+THREADS, SLOTS, INPUT_TOKENS, OUTPUT_TOKENS, REQUESTS = "1", 4, 96, 16, 40
+LOADS = (0.35, 0.6, 0.8)
 
 
 def calibrated(programs, gguf, folder):
     common = ["-m", gguf, "-t", THREADS]
     commands = {
-        "bench.json": ["llama-bench", "-p", "16,64", "-n", "16", "-r", "3", "-o", "json"],
-        "batched.md": ["llama-batched-bench", "-c", "1024", "-npp", "32", "-ntg", "16", "-npl", "1,1,2,3,4"],
+        "bench.json": ["llama-bench", "-p", "48,144", "-n", "16", "-r", "2", "-o", "json"],
+        "batched.md": ["llama-batched-bench", "-c", "1024", "-npp", "96", "-ntg", "16", "-npl", "1,1,2,4"],
     }
     for name, (program, *flags) in commands.items():
         ran = subprocess.run([programs / program, *common, *flags], capture_output=True, check=True)
@@ -46,7 +47,8 @@ def server(programs, gguf):
         port = probe.getsockname()[1]
     flags = ["-m", gguf, "-t", THREADS, "-c", "1024", "-np", str(SLOTS), "--host", "127.0.0.1", "--port", str(port)]
     quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
-    process = subprocess.Popen([programs / "llama-server", *flags, "--cache-ram", "0"], **quiet)
+    # One pool for all slots, as inferplan's launch command sets it. Without that a step is run a slot at a time.
+    process = subprocess.Popen([programs / "llama-server", *flags, "--kv-unified", "--cache-ram", "0"], **quiet)
     try:
         transport = httpx.HTTPTransport(retries=8)
         with httpx.Client(base_url=f"http://127.0.0.1:{port}", transport=transport, trust_env=False) as client:
@@ -94,18 +96,15 @@ def compared(deployment, url, workload):
 
 
 def main(programs, gguf):
-    with tempfile.TemporaryDirectory() as folder:
-        calibration = calibrated(programs, gguf, Path(folder))
-    print("Median error after calibration:", calibration.median_error_after, flush=True)
-    deployment = Deployment(gguf, "this", max_num_seqs=SLOTS, reuse="off", profile=calibration.profile)
-    full = Workload(INPUT_TOKENS, OUTPUT_TOKENS, users=2 * SLOTS, requests=200, spread=0.5)
-    capacity = simulate(deployment, full).requests_per_s
-    with server(programs, gguf) as url:
-        rows = [
-            {"load": load}
-            | compared(deployment, url, full.with_load(rate=round(load * capacity, 2), requests=REQUESTS))
-            for load in LOADS
-        ]
+    full, rows = Workload(INPUT_TOKENS, OUTPUT_TOKENS, users=2 * SLOTS, requests=200, spread=0.5), []
+    for load in LOADS:
+        # A shared machine's speed drifts from minute to minute, so each rate has its own calibration.
+        with tempfile.TemporaryDirectory() as folder:
+            calibration = calibrated(programs, gguf, Path(folder))
+        deployment = Deployment(gguf, "this", max_num_seqs=SLOTS, reuse="off", profile=calibration.profile)
+        rate = round(load * simulate(deployment, full).requests_per_s, 2)
+        with server(programs, gguf) as url:
+            rows.append({"load": load} | compared(deployment, url, full.with_load(rate=rate, requests=REQUESTS)))
     setup = {
         "model": load_model(gguf).name,
         "hardware": deployment.hardware.title,

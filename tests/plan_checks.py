@@ -50,7 +50,9 @@ def faults_of(model, workload, slo, **arguments):
 def holds_with_the_margin(deployment, workload, slo):
     """Over a short run, and over one that is long enough for a queue to show that grows slowly."""
     runs = (workload.with_load(requests=count) for count in (1000, 8000))
-    return all(run_simulation(deployment, run, slo, slowdown=1 + MARGIN, steady=True, itl=False).slo_met for run in runs)
+    return all(
+        run_simulation(deployment, run, slo, slowdown=1 + MARGIN, steady=True, itl=False).slo_met for run in runs
+    )
 
 
 def cheapest_by_exhaustion(model, workload, slo, hardware, at_most_usd):

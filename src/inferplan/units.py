@@ -60,7 +60,7 @@ def duration(ms: float) -> str:
 
 
 def usd(amount: float) -> str:
-    decimals = 0 if amount >= 1000 else 2 if amount >= 0.1 or amount == 0 else 3 if amount >= 0.01 else 4
+    decimals = 0 if amount >= 999.995 else 2 if amount >= 0.0995 or amount == 0 else 3 if amount >= 0.00995 else 4
     return f"${amount:,.{decimals}f}"
 
 

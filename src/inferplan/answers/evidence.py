@@ -94,6 +94,8 @@ def evidence_for(deployment: Deployment, *, open_loop: bool = False) -> Evidence
     errors = measured_errors(kind)
     grade = grade_of(traits, errors.runs, kind)
     level, factors, runs = _LEVELS.get(grade, grade), errors.factors[grade], errors.runs.get(next(iter(traits)), 0)
+    if grade == "thin" and not runs:
+        level = "unmeasured"
     text = _in_words(grade, traits, errors.runs, kind)
     if profile and profile.runs and (profile.hardware, profile.engine) == (deployment.hardware.name, deployment.engine):
         level, runs = "calibrated", profile.runs

@@ -72,11 +72,11 @@ def step_s(terms: Terms, attended: Attended) -> float:
 
 
 def larger(a: float, b: float) -> float:
-    return (a + b + abs(a - b)) / 2
+    return (a > b) * a + (a <= b) * b
 
 
 def smaller(a: float, b: float) -> float:
-    return (a + b - abs(a - b)) / 2
+    return (a < b) * a + (a >= b) * b
 
 
 def roofline(read_s: float, multiply_s: float, sharpness: float) -> float:

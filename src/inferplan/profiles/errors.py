@@ -15,9 +15,7 @@ class MeasuredErrors:
     """Of one kind of engine: "serving" or "local"."""
 
     runs: Mapping[str, int]  # published runs with each trait, such as "hardware:h100-sxm"
-    factors: Mapping[
-        str, Factors
-    ]  # by grade of evidence and metric: the range of measured / predicted
+    factors: Mapping[str, Factors]  # by grade of evidence and metric: the range of measured / predicted
 
 
 @cache

@@ -1,0 +1,93 @@
+"""The public interface as a sorted list of lines: names, arguments, flags, routes and JSON keys.
+
+Run this file to record what was added. It never removes a line from interface.txt: those are promises to users.
+"""
+
+import dataclasses
+import inspect
+from importlib import import_module
+from pathlib import Path
+
+import inferplan
+import inferplan.mock
+from inferplan import SLO, Deployment, Workload
+from inferplan.cli.app import COMMANDS
+from inferplan.cli.parsing import parameters_of
+
+PROMISED = Path(__file__).with_name("interface.txt")
+EXAMPLES = Path(__file__).resolve().parent.parent / "examples"
+
+
+def library():
+    for package in (inferplan, inferplan.mock):
+        for name in package.__all__:
+            yield from _signature(f"{package.__name__}.{name}", getattr(package, name))
+    for kind, method in ((Workload, "from_trace"), (Workload, "preset"), (SLO, "tier"), (Deployment, "replace")):
+        yield from _signature(f"inferplan.{kind.__name__}.{method}", getattr(kind, method))
+
+
+def _signature(name, value):
+    yield f"name {name}"
+    if not (inspect.isclass(value) and issubclass(value, Exception)):
+        for place, parameter in enumerate(inspect.signature(value).parameters.values()):
+            position = f" at {place}" if parameter.kind is parameter.POSITIONAL_OR_KEYWORD else ""
+            if not parameter.name.startswith("_"):
+                yield f"argument {name}({parameter.name}){position}"
+
+
+def flags():
+    for command in COMMANDS:
+        for parameter in parameters_of(import_module(f"inferplan.cli.{command}").command):
+            for spelling in parameter.flags or [parameter.spec.metavar]:
+                yield f"flag {command} {spelling}"
+
+
+def results():
+    from inferplan.calibration.accuracy import accuracy
+
+    small, load, slo = Deployment("llama-3.1-8b", "g6e.xlarge"), Workload(200, 20, rate=2), SLO.tier("realtime")
+    return [
+        inferplan.load_model("llama-3.1-8b"),
+        inferplan.estimate(small),
+        inferplan.estimate(small.replace(max_model_len=100)),
+        inferplan.simulate(small, load, slo),
+        inferplan.price(small, input_tokens=4000, output_tokens=20, slo=slo),
+        inferplan.plan("llama-3.1-8b", load, slo, hardware=["g6e.xlarge", "g6e.2xlarge"]),
+        inferplan.analyze_cache(Workload(200, 20, requests=10, system_tokens=100)),
+        inferplan.calibrate(EXAMPLES / "bench-c1.json", hardware="h100", engine="vllm"),
+        accuracy(small),
+    ]
+
+
+def keys(value, seen):
+    """The keys of each kind of record, once, wherever in a result it stands."""
+    if dataclasses.is_dataclass(value):
+        if id(value) not in seen:
+            seen.add(id(value))
+            fields = {name: getattr(value, name) for name in (field.name for field in dataclasses.fields(value))}
+            shown = value.to_dict() if hasattr(value, "to_dict") else [name for name in fields if name[0] != "_"]
+            for key in shown:
+                yield f"key {type(value).__name__}.{key}"
+                if not isinstance(shown, dict) or isinstance(shown[key], dict | list):
+                    yield from keys(fields.get(key), seen) if type(value).__name__ != "Model" else ()
+    elif isinstance(value, tuple | list | dict):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from keys(item, seen)
+
+
+def routes():
+    from inferplan.web.app import PAGES
+
+    yield from (f"page /{page}" for page in PAGES)
+
+
+def interface():
+    return {*library(), *flags(), *routes(), *keys(results(), set())}
+
+
+def promised():
+    return set(PROMISED.read_text(encoding="utf-8").splitlines())
+
+
+if __name__ == "__main__":
+    PROMISED.write_text("".join(f"{line}\n" for line in sorted(promised() | interface())), encoding="utf-8")
