@@ -110,8 +110,8 @@ def live():
     ]
     setup = (
         "{model} on llama.cpp {engine_version}, with {threads} thread of {hardware} and {slots} slots, calibrated on "
-        "{calibration_runs} runs before each rate. Each rate has {requests} requests of about {input_tokens} tokens in and "
-        "{output_tokens} out. Cells are predicted / measured, in ms."
+        "{calibration_runs} runs before each rate. Each rate has {requests} requests of about "
+        "{input_tokens} tokens in and {output_tokens} out. Cells are predicted / measured, in ms."
     ).format(**found)
     headers = ["Requests a second (of capacity)", *(f"{METRIC_TITLES[metric]} {name}" for metric, name in columns)]
     return f"{setup}\n\n{table(headers, rows)}"

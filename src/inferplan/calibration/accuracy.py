@@ -26,7 +26,7 @@ NEVER_CHECKED = (
     "speculative decoding, which is not modelled",
     "serving engines on CPUs, Intel GPUs, Gaudi, and the A10G, L4 and T4",
     "llama.cpp on a CPU alone, or with a quantized KV cache",
-    "vLLM after 0.20 by name, and the start-up memory of TensorRT-LLM and of vLLM after 0.19",
+    "the speed of vLLM after 0.20, its start-up memory after 0.19, and that of TensorRT-LLM",
 )
 _NEAREST = 8
 
