@@ -47,7 +47,7 @@ def server(programs, gguf):
         port = probe.getsockname()[1]
     flags = ["-m", gguf, "-t", THREADS, "-c", "1024", "-np", str(SLOTS), "--host", "127.0.0.1", "--port", str(port)]
     quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
-    # One pool for all slots, as inferplan's launch command sets it. Without that a step is run a slot at a time.
+    # One pool for all slots, as inferplan's launch command sets it.
     process = subprocess.Popen([programs / "llama-server", *flags, "--kv-unified", "--cache-ram", "0"], **quiet)
     try:
         transport = httpx.HTTPTransport(retries=8)
