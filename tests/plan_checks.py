@@ -13,11 +13,11 @@ from inferplan.answers.plan.bounds import bounds_of, tuned
 from inferplan.answers.plan.candidates import Choices, Spares, candidates_of
 from inferplan.answers.plan.demand import demand_of
 from inferplan.answers.plan.market import market_of
-from inferplan.capacity.parts import Scenario
-from inferplan.capacity.trial import confirm
 from inferplan.physics import start
 from inferplan.simulator.fleet import run_fleet
 from inferplan.simulator.load import Load, Occupancy
+from inferplan.trials.parts import Scenario
+from inferplan.trials.trial import confirm
 from inferplan.workloads import Request
 
 MARGIN = 0.15

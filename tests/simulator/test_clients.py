@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 from toy_engine import PS, ToyCost, random_caching, random_cost, random_limits, random_requests, run_toy, toy_limits
 
-from inferplan.capacity.overload import growing_wait_ms
 from inferplan.errors import InferplanError
 from inferplan.simulator.metrics import duration_s, latency_of
+from inferplan.trials.overload import growing_wait_ms
 from inferplan.workloads import Request
 
 MS = 10**9

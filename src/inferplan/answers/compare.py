@@ -9,9 +9,6 @@ from inferplan import checks, units
 from inferplan.answers.attribution import attributed
 from inferplan.answers.cache import analyze_cache
 from inferplan.answers.simulate import Simulation, simulate
-from inferplan.capacity.parts import Scenario
-from inferplan.capacity.search import most
-from inferplan.capacity.trial import Trial, confirm, screen
 from inferplan.deployment import ROUTERS, Deployment
 from inferplan.errors import InferplanError
 from inferplan.notes import Note, setting
@@ -19,6 +16,9 @@ from inferplan.physics import start
 from inferplan.physics.steady_state import SteadyState
 from inferplan.records import Record, Result, Row, Tabular
 from inferplan.simulator.sample import sample_of
+from inferplan.trials.parts import Scenario
+from inferplan.trials.search import most
+from inferplan.trials.trial import Trial, confirm, screen
 from inferplan.workloads import SLO, Workload
 from inferplan.workloads.arguments import MAX_RATE
 

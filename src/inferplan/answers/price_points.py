@@ -7,9 +7,6 @@ from inferplan import units
 from inferplan.answers.evidence import evidence_for
 from inferplan.answers.roofline import peak_tflops
 from inferplan.answers.simulate import check_prefill_steps
-from inferplan.capacity.parts import Scenario
-from inferplan.capacity.search import most
-from inferplan.capacity.trial import KV_POOL, Trial, confirm, screen
 from inferplan.deployment import Deployment
 from inferplan.errors import InferplanError
 from inferplan.notes import setting
@@ -19,6 +16,9 @@ from inferplan.physics.step import TERA
 from inferplan.records import Record
 from inferplan.simulator.fleet import FleetRun
 from inferplan.simulator.metrics import Latency, duration_s, latency_of
+from inferplan.trials.parts import Scenario
+from inferplan.trials.search import most
+from inferplan.trials.trial import KV_POOL, Trial, confirm, screen
 from inferplan.workloads import SLO, Workload
 
 _NEARLY_FULL = 0.98  # of the highest throughput

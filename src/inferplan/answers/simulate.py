@@ -9,7 +9,6 @@ import numpy as np
 from inferplan import checks, settings, units
 from inferplan.answers.break_even import doubts, speed_ups
 from inferplan.answers.evidence import Evidence, evidence_for
-from inferplan.capacity.overload import Overload, overload_of
 from inferplan.deployment import Deployment
 from inferplan.errors import InferplanError
 from inferplan.files import PathLike, check_outputs
@@ -24,6 +23,7 @@ from inferplan.simulator.fleet import MAX_REPLICAS, FleetRun, run_fleet
 from inferplan.simulator.load import Load, cold_load, steady_load
 from inferplan.simulator.metrics import Latency, duration_s, gap_latency, latency_of
 from inferplan.simulator.outcomes import Outcomes
+from inferplan.trials.overload import Overload, overload_of
 from inferplan.workloads import SLO, Request, Workload
 from inferplan.workloads.workload import MAX_GENERATED
 

@@ -3,10 +3,10 @@
 import math
 from dataclasses import dataclass, replace
 
-from inferplan.capacity.parts import peak_rate
-from inferplan.capacity.trial import is_one_length
 from inferplan.physics.steady_state import MeanRequest
 from inferplan.simulator.sample import sample_of
+from inferplan.trials.parts import peak_rate
+from inferplan.trials.trial import is_one_length
 from inferplan.workloads import SLO, Workload
 
 _BUSY_STRETCH = 3000  # requests

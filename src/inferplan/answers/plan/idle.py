@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 from inferplan import units
 from inferplan.answers.plan.results import Option
-from inferplan.capacity.trial import ANSWER_TIME, FIRST_TOKEN, SPEED
 from inferplan.notes import Note, setting
+from inferplan.trials.trial import ANSWER_TIME, FIRST_TOKEN, SPEED
 from inferplan.workloads import SLO
 
 _LEAST_USE = 0.15  # at the peak

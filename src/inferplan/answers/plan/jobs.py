@@ -11,9 +11,9 @@ from inferplan.answers.plan.candidates import Candidate, with_replicas
 from inferplan.answers.plan.demand import Demand
 from inferplan.answers.plan.sizing import MOST_REPLICAS, Sized
 from inferplan.answers.simulate import Simulation, run_simulation
-from inferplan.capacity.search import fewest
 from inferplan.physics import Started
 from inferplan.physics.steady_state import SteadyState
+from inferplan.trials.search import fewest
 from inferplan.units import PS_PER_S
 
 _LEAST_SAMPLE = 1200

@@ -15,12 +15,12 @@ from inferplan.answers.plan.replay import shown_simulation, simulate_command
 from inferplan.answers.plan.results import Option
 from inferplan.answers.plan.sizing import Sized
 from inferplan.answers.simulate import Simulation
-from inferplan.capacity import trial
 from inferplan.deployment import Deployment
 from inferplan.notes import Note, kind_of, setting
 from inferplan.physics import Started
 from inferplan.physics.steady_state import SteadyState
 from inferplan.simulator.fleet import MAX_REPLICAS
+from inferplan.trials import trial
 from inferplan.workloads.workload import MAX_GENERATED
 
 _DAY_S = 86_400

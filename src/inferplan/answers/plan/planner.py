@@ -15,11 +15,11 @@ from inferplan.answers.plan.results import Option, Plan
 from inferplan.answers.plan.search import Entry, Runner, Search
 from inferplan.answers.plan.shortfalls import looser_targets, misses, ruled_out
 from inferplan.answers.simulate import steady_notes
-from inferplan.capacity.trial import CONFIRMED_REQUESTS, is_one_length
 from inferplan.engines import load_engine
 from inferplan.hardware import PRICE_CREDIT, Hardware
 from inferplan.models import Model
 from inferplan.notes import Note, embed, setting
+from inferplan.trials.trial import CONFIRMED_REQUESTS, is_one_length
 from inferplan.workloads import SLO, Workload
 
 _LEAST_IN_THE_TAIL = 10  # requests

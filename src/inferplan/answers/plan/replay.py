@@ -7,11 +7,11 @@ from inferplan import settings
 from inferplan.answers.plan.candidates import with_replicas
 from inferplan.answers.plan.demand import Demand
 from inferplan.answers.simulate import Simulation, is_steady_by_default, run_simulation
-from inferplan.capacity.parts import Scenario, part_of
-from inferplan.capacity.trial import CONFIRMED_SIZE, confirming
 from inferplan.errors import InferplanError
 from inferplan.hardware import Hardware, load_hardware
 from inferplan.physics import Started
+from inferplan.trials.parts import Scenario, part_of
+from inferplan.trials.trial import CONFIRMED_SIZE, confirming
 from inferplan.workloads import SLO
 
 _LEAST_REQUESTS = 1000

@@ -6,12 +6,12 @@ from dataclasses import dataclass, replace
 from inferplan.answers.plan.bounds import Bound, tuned
 from inferplan.answers.plan.candidates import Candidate, Fleet
 from inferplan.answers.plan.demand import Demand
-from inferplan.capacity.parts import Scenario
-from inferplan.capacity.search import fewest
-from inferplan.capacity.trial import confirm, screen
 from inferplan.deployment.layout import MAX_REPLICAS
 from inferplan.physics.replica import ReplicaSpec
 from inferplan.physics.steady_state import SteadyState
+from inferplan.trials.parts import Scenario
+from inferplan.trials.search import fewest
+from inferplan.trials.trial import confirm, screen
 
 MOST_REPLICAS = MAX_REPLICAS // 2  # which leaves room for spare ones
 

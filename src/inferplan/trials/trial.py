@@ -9,11 +9,11 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from inferplan.capacity.parts import Scenario, Size, densest_stretch, heaviest_stretch, part_of
-from inferplan.capacity.stopping import Rule, allowed_share, in_order
 from inferplan.simulator.fleet import FleetRun, run_fleet
 from inferplan.simulator.load import Load, cold_load, steady_load
 from inferplan.simulator.outcomes import Outcomes
+from inferplan.trials.parts import Scenario, Size, densest_stretch, heaviest_stretch, part_of
+from inferplan.trials.stopping import Rule, allowed_share, in_order
 from inferplan.workloads import SLO, Workload
 
 # What a fleet that fails is limited by.

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from inferplan.capacity.overload import overload_of
-from inferplan.capacity.parts import Scenario
 from inferplan.simulator.outcomes import Outcomes
+from inferplan.trials.overload import overload_of
+from inferplan.trials.parts import Scenario
 from inferplan.workloads import SLO
 from inferplan.workloads.arrays import Flags
 

@@ -7,9 +7,9 @@ import pytest
 from toy_engine import ToyCost, toy_limits
 
 from inferplan import SLO, Workload
-from inferplan.capacity.parts import Scenario, Size, part_of
-from inferplan.capacity.trial import confirm, screen
 from inferplan.physics.replica import ReplicaSpec
+from inferplan.trials.parts import Scenario, Size, part_of
+from inferplan.trials.trial import confirm, screen
 
 SERVER = ReplicaSpec(toy_limits(seqs=1), ToyCost(step=10**12))
 

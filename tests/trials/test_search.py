@@ -2,7 +2,7 @@
 
 import random
 
-from inferplan.capacity.search import fewest, most
+from inferplan.trials.search import fewest, most
 
 
 def test_it_finds_any_threshold_from_any_guess_in_few_tries():
