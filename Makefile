@@ -13,7 +13,7 @@ test: .venv/dev build/compiled/inferplan
 	PYTHONPATH="$(CURDIR)/build/compiled" $(BIN)/python -m pytest -n auto --dist loadfile
 
 test-pure: .venv/dev
-	$(BIN)/python -m pytest -n auto --dist loadfile tests/simulator tests/capacity tests/physics tests/answers/test_simulate.py tests/answers/test_plan.py
+	$(BIN)/python -m pytest -n auto --dist loadfile tests/simulator tests/trials tests/physics tests/answers/test_simulate.py tests/answers/test_plan.py
 
 lint: .venv/dev
 	$(BIN)/ruff check .
