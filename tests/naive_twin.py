@@ -130,6 +130,9 @@ class Engine:
 
     def look_up(self, job):
         """(the blocks found, tokens cached, tokens not to be computed, load time)."""
+        if job.request.cached_tokens and not job.preemptions and self.caching.reuse != "off":
+            logged = min(job.request.cached_tokens, job.input - 1)
+            return [], logged, logged, 0
         found = []
         for block in self.blocks_of(job):
             if block not in self.holders:

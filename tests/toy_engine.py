@@ -121,7 +121,7 @@ def random_caching(draw: random.Random):
 
 
 def random_requests(draw: random.Random, count, step_ps):
-    """Unique prompts, repeated ones, shuffled documents, and later turns of earlier chats."""
+    """Unique prompts, repeated ones, shuffled documents, later turns of earlier chats, and hits from a log."""
     texts = [(number, draw.randint(1, 20)) for number in range(-2, 4)]
     sharing, gap_ps = draw.choice([0, 0.5, 1]), draw.choice([0, 0, 1, 5, 40]) * step_ps
     outputs = draw.choice([(1, 2, 10, 50), (50,)])
@@ -138,5 +138,6 @@ def random_requests(draw: random.Random, count, step_ps):
                 else:
                     pieces = (*earlier.pieces, (earlier.output_id, earlier.output_tokens), draw.choice(texts))
         unique = draw.choice([0, 0, draw.randint(1, 20)]) if pieces else draw.randint(1, draw.choice([5, 45]))
-        requests.append(Request(now_ps * PS, sum(n for _, n in pieces) + unique, output, pieces, output_id))
+        logged = 0 if pieces or number % 3 else (number + output) % (unique + 1)
+        requests.append(Request(now_ps * PS, sum(n for _, n in pieces) + unique, output, pieces, output_id, logged))
     return requests

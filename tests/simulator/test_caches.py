@@ -29,6 +29,14 @@ def test_only_whole_blocks_of_a_leading_match_hit():
     assert cached([prompt(A), prompt(A)], Caching("off")) == [0, 0]
 
 
+def test_a_logged_hit_is_granted_by_any_replica_that_caches():
+    logged = [Request(0, 100, 1, cached_tokens=tokens) for tokens in (70, 0, 100)]
+    assert cached(logged, block=16) == cached(logged, fleet={"replicas": 3, "router": "random"}) == [70, 0, 99]
+    assert cached(logged, Caching("off")) == [0, 0, 0]
+    outcomes = serve(logged).outcomes
+    assert (outcomes.first_token_ps - outcomes.arrival_ps).tolist() == [301, 1001, 11]
+
+
 def test_the_last_token_is_always_computed():
     assert cached([prompt(A, unique=0)] * 2) == [0, 39]
     assert cached([prompt(A, unique=0)] * 2, block=8) == [0, 32]

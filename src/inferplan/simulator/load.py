@@ -181,4 +181,4 @@ def _copy(requests: list[Request], place: int, arrival_s: float) -> Request:
     request = requests[row]
     pieces = tuple((hash((2 * lap, 2 * content)), tokens) for content, tokens in request.pieces)
     output_id = None if request.output_id is None else hash((2 * lap, 2 * request.output_id))
-    return Request(arrival_s, request.input_tokens, request.output_tokens, pieces, output_id)
+    return Request(arrival_s, request.input_tokens, request.output_tokens, pieces, output_id, request.cached_tokens)

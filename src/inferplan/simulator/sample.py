@@ -87,7 +87,7 @@ def _fresh_tokens(requests: list[Request], reuse: str) -> list[int]:
     seen: set[int] = set()
     fresh = []
     for request in requests:
-        key = cached = 0
+        key, cached = 0, request.cached_tokens
         for content, tokens in request.pieces:
             key = hash((key if reuse == "prefix" else 0, content))
             cached += tokens if key in seen else 0

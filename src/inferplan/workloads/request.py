@@ -13,3 +13,4 @@ class Request(NamedTuple):
     output_tokens: int
     pieces: tuple[Piece, ...] = ()  # the prompt from its start; any tokens left after them are unique
     output_id: int | None = None  # the content id under which the answer comes back in a later prompt
+    cached_tokens: int = 0  # in place of pieces: a hit that a log recorded, which any replica with a cache grants

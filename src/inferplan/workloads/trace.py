@@ -172,7 +172,7 @@ class Trace:
         )
         stride = max(ids) + 1
         for index in range(len(self), len(requests)):
-            arrival_s, inputs, outputs, pieces, output_id = requests[index]
+            arrival_s, inputs, outputs, pieces, output_id, _ = requests[index]
             shift = index // len(self) * stride
             pieces = tuple([(content + shift, tokens) for content, tokens in pieces])
             requests[index] = Request(

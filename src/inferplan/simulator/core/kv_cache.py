@@ -46,18 +46,27 @@ class KvCache:
         self._block: i64 = pool.block_tokens
         self._block_bytes: i64 = pool.full_bytes_per_token * pool.block_tokens
         self._shares_blocks = shares_blocks
+        self._reuses = caching.reuse != "off"
         self._cache = PrefixCache(pool) if caching.in_pool and pool.sequence_bytes(1) else None
-        self._tiers = TierStore(caching) if caching.tiers and caching.reuse != "off" else None
+        self._tiers = TierStore(caching) if caching.tiers and self._reuses else None
 
     def look_up(self, sequence: Sequence) -> Hit:
         if not sequence.prefixes and not sequence.preemptions:
-            return _MISS
+            return self._logged_hit(sequence)
         match = _NO_MATCH if self._cache is None else self._settled(self._cache).match(sequence)
         tokens = match.usable_blocks * self._block
         loaded, saved, load_ps = (0, 0, 0) if self._tiers is None else self._tiers.find(sequence, tokens)
         sequence.fork = match.found_blocks
         found_tokens = match.found_blocks * self._block if self._shares_blocks else 0
         return Hit(tokens + loaded, tokens + saved, found_tokens, match.shared_blocks * self._block_bytes, load_ps)
+
+    def _logged_hit(self, sequence: Sequence) -> Hit:
+        """It saves computing but no memory, since a log does not say which running requests have the same blocks."""
+        tokens: i64 = sequence.request.cached_tokens
+        if not tokens or not self._reuses:
+            return _MISS
+        tokens = min(tokens, sequence.input_tokens - 1)
+        return Hit(tokens, tokens, 0, 0, 0)
 
     def place_of(self, sequence: Sequence, tokens: i64) -> object:
         """What `may_have` must find for a new request to hit so many tokens. It is the same on every replica."""
