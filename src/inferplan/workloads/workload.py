@@ -14,6 +14,7 @@ from inferplan.records import Record, plain
 from inferplan.workloads import arguments, arrivals, presets, wording
 from inferplan.workloads.arrivals import Arrivals
 from inferplan.workloads.columns import ColumnNames, spelled
+from inferplan.workloads.observed import Observed
 from inferplan.workloads.presets import Preset
 from inferplan.workloads.request import MAX_PIECES, Request
 from inferplan.workloads.shape import Shape
@@ -57,6 +58,7 @@ class Workload(Record):
     turn_gap_s: float = 30.0  # from one turn to the next, at a rate
     _trace: "Trace | None" = None
     _preset: Preset | None = None
+    _observed: Observed | None = None
 
     def __post_init__(self) -> None:
         vars(self).update(arguments.completed(self._arguments))
@@ -218,6 +220,11 @@ class Workload(Record):
     def is_replay(self) -> bool:
         """Whether requests arrive as a log recorded them, at its own pace or another."""
         return self._trace is not None and self._trace.rate is not None and self.rate is not None
+
+    @property
+    def observed(self) -> Observed | None:
+        """What the deployment that served this traffic measured, where its log or its metrics say."""
+        return self._observed
 
     @property
     def trace_path(self) -> Path | None:
