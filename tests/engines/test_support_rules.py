@@ -160,7 +160,7 @@ def test_every_rule_has_a_source_one_effect_and_known_names():
 def test_families_and_checkpoints_name_what_exists():
     asked = {name for rule in all_rules() for name in rule.features}
     for family in all_families():
-        assert set(family.features) <= asked
+        assert {*family.features, family.mtp_head} - {None} <= asked
         assert all(load_engine(name, parsers.since).flags["tool_parser"] for name, parsers in family.parsers.items())
     table = checkpoint_table()
     assert table["models"].keys() <= {model.hub_id for model in catalog_models()}

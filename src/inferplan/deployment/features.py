@@ -36,4 +36,5 @@ def features_of(model: Model) -> frozenset[str]:
         "recurrent-layers": any(layer.recurrent for layer in model.layers),
         "whole-images": family.media_tokens > 0,
     }
-    return frozenset([*family.features, *(name for name, present in found.items() if present)])
+    head = [family.mtp_head] if family.mtp_head and model.draft_layers else []
+    return frozenset([*family.features, *head, *(name for name, present in found.items() if present)])

@@ -26,6 +26,7 @@ class Parsers:
 class Family:
     names: str = ""
     features: tuple[str, ...] = ()
+    mtp_head: str | None = None
     media_tokens: int = 0
     remote_code: tuple[str, ...] = ()
     parsers: Mapping[str, Parsers] = field(default_factory=dict, hash=False)
