@@ -22,6 +22,7 @@ from command_line import run
 import inferplan
 import inferplan.mock
 from inferplan.answers.cache import CacheAnalysis
+from inferplan.answers.capacity import Capacity, CapacityOption
 from inferplan.answers.estimate import Estimate
 from inferplan.answers.plan import Option, Plan, RuledOut
 from inferplan.answers.price import Price
@@ -129,7 +130,19 @@ def test_the_library_reference_has_every_name_argument_and_field():
     public = {name: getattr(module, name) for module in (inferplan, inferplan.mock) for name in module.__all__}
     elsewhere = ("Hardware", "Workload", "RecordedRequest", "InferplanError", "DoesNotFit")
     arguments = {name for key in public.keys() - elsewhere for name in inspect.signature(public[key]).parameters}
-    results = (Estimate, Simulation, Price, Point, Plan, Option, RuledOut, CacheAnalysis, Calibration)
+    results = (
+        Estimate,
+        Simulation,
+        Price,
+        Point,
+        Plan,
+        Option,
+        RuledOut,
+        Capacity,
+        CapacityOption,
+        CacheAnalysis,
+        Calibration,
+    )
     fields = {field.name for result in results for field in dataclasses.fields(result)}
     wanted = {name for name in (*public, *arguments, *fields) if not name.startswith("_")}
     assert not wanted - names_in_code("library.md")

@@ -7,6 +7,7 @@ from inferplan.errors import DoesNotFit, InferplanError
 
 if TYPE_CHECKING:
     from inferplan.answers.cache import analyze_cache
+    from inferplan.answers.capacity import capacity
     from inferplan.answers.estimate import estimate
     from inferplan.answers.plan import plan
     from inferplan.answers.price import price
@@ -27,6 +28,7 @@ __all__ = [
     "Workload",
     "analyze_cache",
     "calibrate",
+    "capacity",
     "estimate",
     "load_model",
     "plan",
@@ -42,6 +44,7 @@ _HOMES = {
     "Workload": "workloads",
     "analyze_cache": "answers.cache",
     "calibrate": "calibration.calibrate",
+    "capacity": "answers.capacity",
     "estimate": "answers.estimate",
     "load_model": "models",
     "plan": "answers.plan",

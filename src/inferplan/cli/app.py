@@ -11,6 +11,7 @@ from inferplan.reports.wording import accent, strong
 
 COMMANDS = {
     "plan": "Find the cheapest deployment that meets a latency target",
+    "capacity": "How much your GPUs carry, and the flags that would carry more",
     "estimate": "Does it fit, how fast is it for one user, and why?",
     "simulate": "Latency percentiles and throughput under a load",
     "price": "Speed per user against cost per token",

@@ -48,6 +48,7 @@ async def answer_estimate(request: Request, values: api.Values, context: api.Her
 
 @router.post("/price")
 @router.post("/plan")
+@router.post("/capacity")
 @router.post("/simulate")
 @router.post("/accuracy")
 async def answer_in_a_worker(request: Request, values: api.Values, context: api.Here) -> Response:

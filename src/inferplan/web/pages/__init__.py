@@ -14,12 +14,12 @@ from inferplan.web.workers import Progress
 
 Reply = dict[str, Any]
 
-QUESTIONS = ("estimate", "price", "plan", "simulate")
+QUESTIONS = ("estimate", "price", "plan", "capacity", "simulate")
 
 
 def run_page(name: str, values: Arguments, context: Context, progress: Progress = lambda done, total: None) -> Reply:
     """A worker's task. Questions are imported on first use, so that the server starts without the simulator."""
-    if name in ("estimate", "plan"):
+    if name in ("estimate", "plan", "capacity"):
         return ask(name, forms.read(values, [*fields_of(name), forms.CONFIG]), context, progress)
     page: Reply = import_module(f"{__name__}.{name}").answer(values, context, progress)
     return page

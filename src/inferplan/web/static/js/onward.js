@@ -6,6 +6,7 @@ function arrangement(page, state) {
   const source = state.trace ? "trace" : state.preset ? "preset" : "lengths";
   if (page === "simulate") return { source, pace: state.users ? "users" : state.rate ? "rate" : "own" };
   if (page === "plan") return { source, pace: state.users ? "users" : state.requests ? "job" : "rate" };
+  if (page === "capacity") return { source, pace: state.users ? "users" : state.rate ? "rate" : "unknown" };
   return {};
 }
 

@@ -8,6 +8,7 @@ export const PAGES = {
   estimate: { title: "Estimate", module: "/static/js/pages/estimate.js" },
   price: { title: "Price", module: "/static/js/pages/price.js" },
   plan: { title: "Plan", module: "/static/js/pages/plan.js" },
+  capacity: { title: "Capacity", module: "/static/js/pages/capacity.js" },
   simulate: { title: "Simulate", module: "/static/js/pages/simulate.js" },
   accuracy: { title: "Accuracy", module: "/static/js/pages/accuracy.js" },
   kitchen: { title: "Kitchen", module: "/static/js/pages/kitchen.js" },

@@ -1,0 +1,98 @@
+"""From a limit that was found to an option that someone can act on."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from inferplan.answers.capacity.gauge import Limit
+from inferplan.answers.capacity.results import CapacityOption
+from inferplan.answers.capacity.variants import Changes, lost_precision
+from inferplan.answers.evidence import evidence_for, unchecked_at_a_rate
+from inferplan.answers.launch import launch_of
+from inferplan.answers.launch.context import context_of
+from inferplan.answers.plan.demand import Demand
+from inferplan.deployment import Deployment
+from inferplan.notes import Note, setting
+from inferplan.physics import Started
+from inferplan.simulator.metrics import latency_of
+from inferplan.trials.trial import KV_POOL, SPEED
+
+_FULL_POOL = 0.97
+_FULL_BATCH = 0.8  # of the limit, on average
+
+
+def option_of(
+    before: Started,
+    changes: Changes,
+    started: Started,
+    limit: Limit,
+    demand: Demand,
+    own_load: float | None,
+    current_load: float | None,
+) -> CapacityOption:
+    given, deployment = before.deployment, started.deployment
+    workload, outcomes = demand.workload, limit.run.outcomes
+    context_tokens = workload.input_tokens + workload.output_tokens / 2
+    evidence = evidence_for(deployment, context_tokens)
+    if workload.rate is not None:
+        evidence = replace(evidence, text=evidence.text + unchecked_at_a_rate(deployment, context_tokens))
+    headroom = own_load and limit.load / own_load
+    figures = {"rate": limit.rate, "users": limit.users, "headroom": headroom}
+    launch = launch_of(started)
+    return CapacityOption(
+        deployment=deployment,
+        rate=limit.rate,
+        users=limit.users,
+        headroom=headroom,
+        gain=current_load and limit.load / current_load,
+        binds=limit.binds,
+        cause=_cause(started, limit),
+        changes=changes,
+        precision_changes=lost_precision(given, deployment),
+        assumes_acceptance=bool(deployment.speculation) and "acceptance_length" not in deployment.stated,
+        ttft_ms=latency_of(outcomes.ttft_ms[outcomes.completed]),
+        tpot_ms=latency_of(outcomes.tpot_ms[outcomes.completed & (outcomes.output_tokens > 1)]),
+        ranges={name: evidence.range("capacity", value) for name, value in figures.items() if value},
+        evidence=evidence,
+        launch_command=launch.line,
+        notes=(
+            *_placing(given, deployment, changes),
+            *_shorter(before, started),
+            *launch.notes,
+            *deployment.notes,
+            *started.notes,
+        ),
+        warnings=(*deployment.warnings, *started.warnings, *started.reuse.warnings),
+    )
+
+
+def _cause(started: Started, limit: Limit) -> str:
+    run = limit.beyond or limit.run
+    if limit.binds in (SPEED, KV_POOL):
+        return ""
+    if run.peak_kv_share > _FULL_POOL:
+        return "the KV pool fills, and requests queue"
+    if run.mean_batch > _FULL_BATCH * started.limits.max_num_seqs:
+        most = setting("max_num_seqs", started.settings.max_num_seqs)
+        return Note("batch_limit", f"the batch reaches {most}, and requests queue")
+    return ""
+
+
+def _shorter(before: Started, started: Started) -> Iterator[Note]:
+    if not before.problem and (now := context_of(started)) < (earlier := context_of(before)):
+        text = f"It takes requests of up to {now:,} tokens, not {earlier:,}"
+        yield Note("launch", f"{text}; give {setting('max_model_len')} if you need more.")
+
+
+def _placing(given: Deployment, deployment: Deployment, changes: Changes) -> Iterator[Note]:
+    """What a change needs that no flag of the engine gives."""
+    if deployment.replicas > 1 and (deployment.replicas != given.replicas or "router" in changes):
+        replicas = f"Start {deployment.replicas:,} replicas, each with its own GPUs and port,"
+        yield Note("launch", f"{replicas} behind a {deployment.router} router.")
+    elif deployment.replicas != given.replicas:
+        yield Note("launch", "Start one replica on all the GPUs.")
+    if deployment.hardware.count is None and deployment.gpus_per_replica > given.gpus_per_replica:
+        yield Note("launch", f"The {deployment.gpus_per_replica} GPUs of a replica must be in one machine.")
+    if "memory_fraction" in changes:
+        yield Note("launch", "It takes the engine's usual share of memory, so nothing else may use the GPUs.")
+    if changes.get("kv_tokens", 0) is None:
+        yield Note("launch", "Its KV pool is predicted, where today's was given.")
