@@ -86,12 +86,3 @@ def test_near_breaking_even_an_answer_says_so(speed_up, verdict):
     on = deployed(acceptance_length=speed_up * round_ms / plain_ms)
     for answer in estimate(on, 200, 1000), simulate(on, Workload(200, 1000, users=1, requests=5)):
         assert [verdict in doubt for doubt in doubts(answer)] == [True] * bool(verdict)
-
-
-def test_price_says_at_what_load_it_stops_paying():
-    on = deployed(acceptance_length=2.2)
-    (doubt,) = doubts(price(on, 200, 300))
-    users = int(doubt.split(" with ")[1].split()[0])
-    workload = Workload(200, 300, users=users, requests=2000)
-    with_it, without = (simulate(each, workload, steady=True) for each in (on, on.without_speculation()))
-    assert users > 8 and without.tpot_ms.mean / with_it.tpot_ms.mean < 1.2

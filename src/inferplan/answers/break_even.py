@@ -7,6 +7,8 @@ from inferplan.notes import Note, setting
 from inferplan.physics import Started, set_up
 from inferplan.physics.steady_state import MeanRequest, SteadyState
 
+PAYS, MAY_NOT_PAY, DOES_NOT_PAY = "pays", "may not pay", "does not pay"
+
 _CLOSE = 0.15  # predicted speed-ups are often this far off
 
 
@@ -22,10 +24,14 @@ def pays(speed_up: float) -> bool:
     return speed_up > 1 + _CLOSE
 
 
+def verdict_of(speed_up: float) -> str:
+    return PAYS if pays(speed_up) else MAY_NOT_PAY if speed_up >= 1 - _CLOSE else DOES_NOT_PAY
+
+
 def doubts(speed_up: float, where: str) -> Iterator[Note]:
     if pays(speed_up):
         return
-    verdict = "may not pay" if speed_up >= 1 - _CLOSE else "does not pay"
+    verdict = verdict_of(speed_up)
     yield Note(
         "break_even",
         f"Speculative decoding {verdict} {where}: tokens come {units.figure(speed_up)} times as fast as without it. "

@@ -2,17 +2,17 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from inferplan import checks, units
-from inferplan.answers.break_even import doubts, pays, speed_ups
+from inferplan.answers.break_even import pays, verdict_of
 from inferplan.answers.estimate import DEFAULT_INPUT_TOKENS, DEFAULT_OUTPUT_TOKENS
 from inferplan.answers.evidence import Evidence
+from inferplan.answers.price_payoff import Payoff, payoff_of
 from inferplan.answers.price_points import Bench, Point
 from inferplan.deployment import Deployment
 from inferplan.errors import InferplanError
-from inferplan.notes import Note, setting
-from inferplan.physics.steady_state import MeanRequest
+from inferplan.notes import Note, embed, setting
 from inferplan.records import Result, Row, Tabular
 from inferplan.workloads import SLO, TIERS
 
@@ -41,6 +41,8 @@ class Price(Tabular, Result):
     evidence: Evidence
     notes: tuple[str, ...]
     warnings: tuple[str, ...]
+    without_speculation: "Price | None" = None  # the same question, of the deployment with it off
+    payoff: Payoff | None = None  # at what loads speculation pays
 
     _shown = ("users", "rate", "tok_s", "output_tok_s", "ttft_ms_p99", "usd_per_m_output")
 
@@ -71,6 +73,16 @@ def price(
         units.tokens("output_tokens", output_tokens),
         checks.real("think_s", think_s, 0, 1e6),
     )
+    result = _priced(bench, slo)
+    return _beside_plain(result, bench, deployment.without_speculation()) if deployment.speculation else result
+
+
+def points_of(result: Price) -> dict[str, Point | None]:
+    """By target: "slo", if there is one, and then the tiers from the strictest."""
+    return ({"slo": result.at_slo} if result.slo else {}) | result.tiers
+
+
+def _priced(bench: Bench, slo: SLO | None) -> Price:
     targets = {name: SLO.tier(name) for name in TIERS} | ({"slo": slo} if slo else {})
     edges = {name: bench.most_users(target) for name, target in targets.items()}
     best = {name: bench.cheapest(target, edges[name]) for name, target in targets.items()}
@@ -91,7 +103,7 @@ def price(
         saving=_saving(points, limits),
         evidence=bench.evidence,
         notes=(*deployment.notes, *bench.started.notes, *_notes(bench)),
-        warnings=(*deployment.warnings, *bench.started.warnings, *_speculation_doubts(bench)),
+        warnings=(*deployment.warnings, *bench.started.warnings),
     )
 
 
@@ -130,16 +142,32 @@ def _saving(points: dict[str, Point | None], limits: dict[str, str]) -> str:
     return f"{looser} saves nothing: the limit is {limit}, not latency."
 
 
-def _speculation_doubts(bench: Bench) -> Iterator[Note]:
-    deployment = bench.started.deployment
-    if not deployment.speculation:
+def _beside_plain(result: Price, bench: Bench, plain: Deployment) -> Price:
+    try:
+        plain_bench = Bench(plain, bench.input_tokens, bench.output_tokens, bench.think_s)
+        without = _priced(plain_bench, result.slo)
+        payoff = payoff_of(bench, plain_bench)
+    except InferplanError as error:
+        note = Note("no_comparison", f"There is no curve without speculation: {embed(error)}.")
+        return replace(result, notes=(*result.notes, note))
+    warnings = (*result.warnings, *_speculation_doubts(result, without))
+    return replace(result, without_speculation=without, payoff=payoff, warnings=warnings)
+
+
+def _speculation_doubts(result: Price, without: Price) -> Iterator[Note]:
+    """At the user's target, or else at the strictest tier that is met, where each carries as many users as it can."""
+    points, plain_points = points_of(result), points_of(without)
+    target = next(name for name in points if name == "slo" or points[name] or plain_points[name])
+    point, plain = points[target], plain_points[target]
+    if plain is None:
         return
-    request = MeanRequest.of(bench.input_tokens, bench.output_tokens)
-    gains = speed_ups(bench.started, request, [bench.batch(users) for users in bench.grid])
-    for users, speed_up in zip(bench.grid, gains, strict=True):
-        if not pays(speed_up):
-            yield from doubts(speed_up, f"with {units.plural(users * deployment.replicas, 'user')}")
-            return
+    gain = point.output_tok_s / plain.output_tok_s if point else 0
+    if pays(gain):
+        return
+    where = "your target" if target == "slo" else f"the {target} tier"
+    why = f"throughput is {units.figure(gain)} times that without it" if point else "it is met only without"
+    advice = f"Measure both, or change {setting('speculative_tokens')}."
+    yield Note("break_even", f"Speculative decoding {verdict_of(gain)} at {where}: {why}. {advice}")
 
 
 def _notes(bench: Bench) -> Iterator[Note]:

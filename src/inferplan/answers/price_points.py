@@ -66,6 +66,7 @@ class Bench:
         check_prefill_steps(self.started, self._scenario(1).workload, self._full_batch)
         self.evidence = evidence_for(self._replica, input_tokens + output_tokens / 2)
         self._confirmed: dict[tuple[int, SLO], Trial] = {}
+        self._answers_ms: dict[int, float] = {}
         self.grid = self._grid()
         self._runs = {users: screen(self._scenario(users), SLO()).run for users in self.grid}
 
@@ -116,6 +117,13 @@ class Bench:
     def lone_point(self) -> Point:
         """One user in all, with every other replica idle."""
         return self._point(1, 1)
+
+    def answer_ms(self, users: int) -> float:
+        """The mean time from a request to its last token. A new run is kept apart, so that it moves no tier."""
+        if users not in self._answers_ms:
+            run = self._runs.get(users) or screen(self._scenario(users), SLO()).run
+            self._answers_ms[users] = float(run.outcomes.e2e_ms.mean())
+        return self._answers_ms[users]
 
     def batch(self, users: int) -> int:
         """How many of them are running, on average."""

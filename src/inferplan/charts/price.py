@@ -6,6 +6,7 @@ from inferplan import units
 from inferplan.answers.price import READING_TOK_S, Price
 from inferplan.answers.price_points import Point
 from inferplan.charts.figure import (
+    GREY,
     INK,
     SURFACE,
     WASH,
@@ -34,7 +35,7 @@ _LABEL_PLACES = {
 
 def cost_curves(prices: Mapping[str, Price]) -> Figure:
     """Leaves out deployments that have no price, though each keeps its colour."""
-    priced = [price for price in prices.values() if price.usd_per_hour]
+    priced = [price for price in (*prices.values(), _plain(prices)) if price and price.usd_per_hour]
     costs = [cost for price in priced for point in price.curve for cost in point.ranges[_COST]]
     y_axis = log_axis("Cost of a million output tokens", [0.85 * min(costs), *costs], short_usd)  # room for labels
     return _curves(prices, _COST, y_axis, height=360)
@@ -44,18 +45,27 @@ def throughput_curves(prices: Mapping[str, Price]) -> Figure:
     return _curves(prices, _THROUGHPUT, axis("Output in all, tok/s", rangemode="tozero", tickformat="~s"), height=280)
 
 
+def _plain(prices: Mapping[str, Price]) -> Price | None:
+    """The curve without speculation, which only a lone deployment has room for."""
+    first, *others = prices.values()
+    return None if others else first.without_speculation
+
+
 def _curves(prices: Mapping[str, Price], metric: str, y_axis: Part, height: int) -> Figure:
     slo = next(iter(prices.values())).slo
     targets = [slo.tok_s] if slo and slo.tok_s else []
-    fastest = max(point.ranges["tok_s"][1] for price in prices.values() for point in price.curve)
+    plain = _plain(prices)
+    fastest = max(point.ranges["tok_s"][1] for price in (*prices.values(), plain) if price for point in price.curve)
     right = 1.04 * max(fastest, READING_TOK_S[1], *targets)
     shown = [
         (colour(index), *item) for index, item in enumerate(prices.items()) if metric != _COST or item[1].usd_per_hour
     ]
     alone = len(prices) == 1
     traces = [_band(price, metric, shade, 0.14 if alone else 0.08) for shade, _, price in shown]
+    if plain and (metric != _COST or plain.usd_per_hour):
+        traces.append(_curve("Without speculation", plain, metric, GREY, dash="dash"))
     for shade, name, price in shown:
-        traces.append(_curve("" if alone else name, price, metric, shade))
+        traces.append(_curve(_drafting(price) if alone else name, price, metric, shade))
         traces += _marks(price, metric, shade, _CLEAR * right if alone else None)
     reading = {"type": "rect", "yref": "paper", "y0": 0, "y1": 1, "x0": READING_TOK_S[0], "x1": READING_TOK_S[1]}
     corner: Part = {"y": 0.98, "yanchor": "top"} if metric == _COST else {"y": 0.02}
@@ -81,12 +91,18 @@ def _band(price: Price, metric: str, shade: str, opacity: float) -> Part:
     return band(x, y, shade, opacity)
 
 
-def _curve(name: str, price: Price, metric: str, shade: str) -> Part:
+def _drafting(price: Price) -> str:
+    speculation = price.deployment.speculation
+    return f"With {speculation.describe()}" if speculation else ""
+
+
+def _curve(name: str, price: Price, metric: str, shade: str, **style: str) -> Part:
     return line(
         [point.tok_s for point in price.curve],
         [getattr(point, metric) for point in price.curve],
         shade,
         name,
+        line=style,
         mode="lines+markers",
         marker={"size": 5, "color": shade},
         hovertext=[_hover(name, point) for point in price.curve],

@@ -17,7 +17,8 @@ _SAMPLES = 60  # on each stretch between two points
 
 def draw(result: Price) -> None:
     """The target and the tiers are marked by their initials."""
-    top = max(point.output_tok_s for point in result.curve)
+    plain = result.without_speculation.curve if result.without_speculation else ()
+    top = max(point.output_tok_s for point in (*result.curve, *plain))
     levels = [top * row / (_ROWS - 0.5) for row in (each + 0.5 for each in range(_ROWS))]
     labels = [units.figure(level) if (_ROWS - 1 - row) % 2 == 0 else "" for row, level in enumerate(levels)]
     left = max(map(len, labels))
@@ -25,7 +26,7 @@ def draw(result: Price) -> None:
     if width < _LEAST_COLUMNS or len(result.curve) < 2:
         output.say(quiet("There is too little room, or too few points, for the chart."))
         return
-    fastest = max(READING_TOK_S[1], *(point.tok_s for point in result.curve))
+    fastest = max(READING_TOK_S[1], *(point.tok_s for point in (*result.curve, *plain)))
 
     def place(tok_s: float, output_tok_s: float) -> tuple[int, int]:
         return min(_ROWS - 1, int(output_tok_s / top * (_ROWS - 0.5))), round(tok_s / fastest * (width - 1))
@@ -33,11 +34,9 @@ def draw(result: Price) -> None:
     slow, fast = (place(tok_s, 0)[1] for tok_s in READING_TOK_S)
     band = quiet(output.glyph("░", ":"))
     grid = [[band if slow <= column <= fast else Styled(" ") for column in range(width)] for _ in range(_ROWS)]
-    drawn: set[int] = set()
-    for row, column in (place(*spot) for spot in _along(result.curve)):
-        if column not in drawn or not any(cell.tone == "accent" for cell in grid[row]):
-            grid[row][column] = accent(output.glyph("•", "*"))
-            drawn.add(column)
+    dot, plain_dot = accent(output.glyph("•", "*")), quiet(output.glyph("·", "."))
+    _trace(grid, [place(*spot) for spot in _along(plain)], plain_dot)
+    _trace(grid, [place(*spot) for spot in _along(result.curve)], dot)
     _mark(grid, {name: place(point.tok_s, point.output_tok_s) for name, point in _marked(result).items()})
 
     priced = result.usd_per_hour is not None
@@ -53,6 +52,17 @@ def draw(result: Price) -> None:
     end = f"{units.figure(fastest)} tok/s each"
     legend = " " * min(slow, max(0, width - len(legend) - len(end) - 1)) + legend
     output.line(quiet(" " * (left + 2) + legend + " " + end.rjust(width - len(legend) - 1)))
+    if plain:
+        output.line([" " * (left + 2), dot, quiet(" speculating  "), plain_dot, quiet(" without")])
+
+
+def _trace(grid: list[list[Styled]], places: list[tuple[int, int]], dot: Styled) -> None:
+    """One dot in each column, and at least one in each row."""
+    drawn: set[int] = set()
+    for row, column in places:
+        if column not in drawn or dot not in grid[row]:
+            grid[row][column] = dot
+            drawn.add(column)
 
 
 def _along(curve: tuple[Point, ...]) -> list[tuple[float, float]]:

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from inferplan import units
 from inferplan.answers.attribution import attributed
-from inferplan.answers.price import Price
+from inferplan.answers.price import Price, points_of
 from inferplan.answers.price_points import Point
 from inferplan.charts.price import cost_curves, throughput_curves
 from inferplan.notes import Note, setting
@@ -37,7 +37,7 @@ def report(price: Price) -> Report:
         "Price",
         deployments.subject(price.deployment),
         _headline(price, point) if point else _missed(price, target),
-        lead=[price.saving] if point else [_alone(price), price.saving],
+        lead=[*([] if point else [_alone(price)]), price.saving, *_payoff(price)],
         figures=[*_people(price, point), *_figures(point)] if point else [],
         asked=_asked(price, target),
         setup=deployments.setup(price.deployment),
@@ -53,6 +53,10 @@ def chosen(price: Price) -> tuple[str, Point | None]:
     if price.slo is not None:
         return "slo", price.at_slo
     return next(((tier, point) for tier, point in price.tiers.items() if point), ("batch", None))
+
+
+def _payoff(price: Price) -> list[str]:
+    return [price.payoff.summary] if price.payoff else []
 
 
 def _asked(price: Price, target: str) -> list[Fact]:
@@ -125,23 +129,44 @@ def _charts(prices: Mapping[str, Price]) -> list[Section]:
 
 
 def _tiers(title: str, price: Price, about: str = "") -> Section:
-    points = ({"slo": price.at_slo} if price.slo else {}) | price.tiers
     rows = [
         ["Target" if name == "slo" else name.capitalize(), *_cells(price, point), price.limits[name]]
-        for name, point in points.items()
+        for name, point in points_of(price).items()
     ]
-    curve = [
-        [*_cells(price, point), f"{point.kv_share:.0%}", f"{point.arithmetic_idle_share:.0%}"] for point in price.curve
-    ]
-    headers = _headers(price)
-    every_point = Table("Curve", [*headers, "KV pool\nin use", "Idle\ncompute"], curve, drop=(5, 6, 4))
+    if without := price.without_speculation:
+        plain_rows = (
+            [quiet("no speculation"), *_cells(without, point), without.limits[name]]
+            for name, point in points_of(without).items()
+        )
+        rows = [row for pair in zip(rows, plain_rows, strict=True) for row in pair]
     blocks: list[Block] = [
-        Table("Tiers", ["Tier", *headers, "Limited by"], rows, _WORDS_LAST, drop=(5, 3)),
+        Table("Tiers", ["Tier", *_headers(price), "Limited by"], rows, _WORDS_LAST, drop=(5, 3)),
         Bullets(list(_split(chosen(price)[1]))),
-        Fold("Every point of the curve", "points", [every_point]),
+        Fold("Every point of the curve", "points", [_every_point("Curve", price)]),
+        *_speculation_folds(price),
         Fold("What the tiers mean", "points", [Bullets([SLO.tier(tier).describe() for tier in price.tiers])]),
     ]
     return Section(title, blocks, about)
+
+
+def _every_point(title: str, price: Price) -> Table:
+    rows = [
+        [*_cells(price, point), f"{point.kv_share:.0%}", f"{point.arithmetic_idle_share:.0%}"] for point in price.curve
+    ]
+    return Table(title, [*_headers(price), "KV pool\nin use", "Idle\ncompute"], rows, drop=(5, 6, 4))
+
+
+def _speculation_folds(price: Price) -> Iterator[Fold]:
+    if not (price.payoff and price.without_speculation):
+        return
+    yield Fold("The curve without speculation", "points", [_every_point("Plain curve", price.without_speculation)])
+    rows: list[list[Text]] = [[f"{load.users:,}", f"{load.speed_up:.2f}", load.verdict] for load in price.payoff.loads]
+    speed_ups = Table("Speed-ups", ["Users", "Speed-up", "Speculation"], rows, "rrl")
+    meaning = (
+        "A speed-up is in the mean time of a whole answer, waiting included, for the same users. One within 15% of "
+        "breaking even may not pay, since predictions are often that far off."
+    )
+    yield Fold("What speculation gains at each load", "points", [speed_ups, Bullets([meaning])])
 
 
 def _headers(price: Price) -> list[str]:
@@ -195,7 +220,10 @@ def side_by_side(results: Sequence[Price], alerts: Sequence[str] = ()) -> Report
         body=[
             first_chart,
             Section("At your target" if first.slo else f"At the {target} tier", [table]),
-            *(_tiers(f"Tiers on {name}", price, price.saving) for name, price in prices.items()),
+            *(
+                _tiers(f"Tiers on {name}", price, " ".join([price.saving, *_payoff(price)]))
+                for name, price in prices.items()
+            ),
             *other_charts,
         ],
         evidence={name: price.evidence for name, price in prices.items()},
@@ -216,7 +244,11 @@ def _names(results: Sequence[Price]) -> list[str]:
     """The hardware, and whatever else tells the deployments apart."""
     deployed = [result.deployment for result in results]
     names = [f"{each.machines:,} x " * (each.machines > 1) + each.hardware.label for each in deployed]
-    for trait in zip(*((each.model.name, each.stack.engine.title, each.weights) for each in deployed), strict=True):
+    traits = (
+        (each.model.name, each.stack.engine.title, each.weights, each.speculative or "no speculation")
+        for each in deployed
+    )
+    for trait in zip(*traits, strict=True):
         if len(set(trait)) > 1:
             names = [f"{name}, {own}" for name, own in zip(names, trait, strict=True)]
     for trait in zip(*((f"tp {each.deployment.tp}", _hourly(each)) for each in results), strict=True):
