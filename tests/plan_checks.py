@@ -164,11 +164,11 @@ def _contents(workload, count, draw):
     ]
 
 
-def cheapest_by_exhaustion(model, workload, slo, hardware, at_most_usd):
+def cheapest_by_exhaustion(model, workload, slo, hardware, at_most_usd, **settings):
     """Tries every fleet of every candidate up to a price, whatever its bounds and its screens say."""
     demand = demand_of(workload, slo, margin=MARGIN, reuse="prefix", router=None, context=math.inf)
     market = market_of(hardware, None, spot=False, prices=None, discount=0, ownership=None)
-    choices = Choices(None, None, {"engine": None, "reuse": "prefix"}, None, Spares())
+    choices = Choices(None, None, {"engine": None, "reuse": "prefix", **settings}, None, Spares())
     passing = [math.inf]
     for candidate in candidates_of(load_model(model), market.machines, workload, choices)[0]:
         fleets = {candidate.cheapest(replicas) for replicas in range(1, candidate.most_working(at_most_usd) + 1)}

@@ -11,6 +11,7 @@ from inferplan import checks, files, names, settings
 from inferplan.cli import output, tables, vllm_flags
 from inferplan.cli.spelling import error_line
 from inferplan.errors import InferplanError
+from inferplan.notes import setting
 from inferplan.questions.question import Question
 from inferplan.reports.model import Text
 from inferplan.reports.wording import accent, strong
@@ -55,11 +56,20 @@ def run(name: str, arguments: list[str]) -> int:
             use: {each.key: values[each.key] for each in taken if each.file == use and each.key in values}
             for use in ("written", "read")
         }
+        _refuse_dashes(paths["written"])
         files.check_outputs(paths["written"], paths["read"])
         return int(command(Question(values)))
     except InferplanError as error:
         error.args = (error_line(error, taken),)
         raise
+
+
+def _refuse_dashes(outputs: dict[str, object]) -> None:
+    """Elsewhere - means standard output, so nobody who gives it wants a file of that name."""
+    for key, path in outputs.items():
+        if path == "-":
+            message = f"{setting(key)} takes a file, not -: standard output has the answer. /dev/stdout adds to that"
+            raise InferplanError(message, argument=key)
 
 
 class _Parser(argparse.ArgumentParser):

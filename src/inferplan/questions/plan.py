@@ -5,6 +5,8 @@ from typing import Any
 
 from inferplan import checks
 from inferplan.answers.plan import Plan, plan
+from inferplan.answers.plan.speculation import METHODS
+from inferplan.deployment.speculation import load_draft_model
 from inferplan.errors import InferplanError
 from inferplan.notes import Note, setting
 from inferplan.questions.question import LATENCY_LIMITS, WORKLOAD_GROUPS, Answer, Question, refusal
@@ -27,6 +29,9 @@ _OF_THE_SEARCH = (
     TABLE["kv"].but(**_FORMATS, label="KV formats to try", help="KV formats to try.", unset="16 bits and fp8"),
     *pick("engine", "engine_version", "profile", "max_model_len", "memory_fraction", "reuse"),
     TABLE["router"].but(unset="cache-aware if prompts share text, else least-loaded"),
+    TABLE["speculative"].but(choices=METHODS, unset="mtp where it saves"),
+    TABLE["speculative_tokens"].but(unset="the best, up to 5"),
+    *in_groups("speculation", without=["speculative", "speculative_tokens"]),
     *in_groups("sizing", "prices"),
 )
 SETTINGS = (
@@ -76,6 +81,8 @@ def _arguments(question: Question) -> dict[str, Any]:
         raise refusal(next(iter(stray)), f"needs {setting('purchase_usd')}")
     if "hardware" in arguments:
         arguments["hardware"] = sources.machines_to_search(arguments["hardware"])
+    if "draft_model" in arguments:
+        arguments["draft_model"] = load_draft_model(arguments["draft_model"], sources.draft_model)
     if "api_price" in arguments:
         arguments["api_price"] = tuple(_usd(part, "api_price") for part in arguments["api_price"].split(","))
     if (prices := arguments.get("prices")) is not None:

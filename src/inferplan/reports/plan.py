@@ -8,6 +8,7 @@ from dataclasses import replace
 from inferplan import units
 from inferplan.answers.attribution import attributed
 from inferplan.answers.plan import Option, Plan, RuledOut
+from inferplan.answers.plan.speculation import acceptance_warning
 from inferplan.notes import Note, kind_of, setting
 from inferplan.reports import deployments, plan_options
 from inferplan.reports.model import (
@@ -41,6 +42,8 @@ _DECISIVE = {
     "no_spot_price",
     "job_billing",
     "sharing_unknown",
+    "acceptance",
+    "acceptance_depth",
 }
 
 _CAUSES = {
@@ -63,13 +66,16 @@ def report(plan: Plan, *, every: bool = False, budget_usd: float = math.inf) -> 
     reasons = plan_options.worth_listing(plan.options)
     places = range(len(plan.options)) if every else reasons
     listed = {f"#{at + 1} {reasons.get(at, '')}".strip(): plan.options[at] for at in places}
-    table = plan_options.comparison("The options", listed, plan.api_usd)
+    table = plan_options.comparison("The options", listed | _unranked(plan, "no speculation"), plan.api_usd)
     ranked = {f"Option {rank}": option for rank, option in enumerate(plan.options, 1)}
+    ranked |= _unranked(plan, "Without speculation")
+    about = _about(plan, {"#1": best})
     return replace(
-        _about(plan, {"#1": best}),
+        about,
+        notes=[*_assumed_by_others(listed), *about.notes],
         headline=[f"{fleet(best)}, at ", strong(units.usd(best.cost_usd)), f" {period(best)}"],
         verdicts=[good("cheapest")],
-        lead=[*_precision(best), *_against_the_api(plan, "It")],
+        lead=[*_precision(best), *_speculation(plan, "It"), *_against_the_api(plan, "It")],
         figures=list(_figures(best)),
         body=[
             *_relaxed(plan),
@@ -90,12 +96,18 @@ def tiers(plans: Mapping[str, Plan], budget_usd: float = math.inf) -> Report:
     first = next(plan for plan in plans.values() if plan.options)
     about = _about(first, best)
     (name, strictest), *looser = best.items()
-    table = plan_options.comparison("The cheapest option for each tier", best, first.api_usd)
+    listed: dict[str, Option] = {}
+    for tier, plan in plans.items():
+        listed |= {tier.capitalize(): option for option in plan.options[:1]}
+        if plan.without_speculation and plan.without_speculation is not plan.options[0]:
+            listed[f"{tier.capitalize()}, no speculation"] = plan.without_speculation
+    table = plan_options.comparison("The cheapest option for each tier", listed, first.api_usd)
     return replace(
         about,
         headline=[f"{name} costs ", strong(units.usd(strictest.cost_usd)), f" {period(strictest)}"],
         lead=[
             *(f"{tier} saves {plan_options.saving(option, strictest)}" for tier, option in looser),
+            *_speculation(first, f"The {name.lower()} fleet"),
             *_against_the_api(first, f"The {name.lower()} fleet"),
         ],
         alerts=[
@@ -103,7 +115,7 @@ def tiers(plans: Mapping[str, Plan], budget_usd: float = math.inf) -> Report:
             *about.alerts,
         ],
         asked=[_load(first), *(("Target", plan.slo.describe()) for plan in plans.values())],
-        body=[table, *_launch(best), *_folded(first, best)],
+        body=[table, *_launch(best), *_folded(first, listed)],
     )
 
 
@@ -132,14 +144,16 @@ def _about(plan: Plan, options: Mapping[str, Option]) -> Report:
     if "thin_evidence" in map(kind_of, plan.warnings):  # it says enough, except of what was never measured
         evidence = {name: each for name, each in evidence.items() if each.level == "unmeasured"}
     own = attributed({name: option.notes for name, option in options.items()})
+    warnings = attributed({name: option.warnings for name, option in options.items()})
+    assumed = attributed({name: acceptance_warning(option.deployment) for name, option in options.items()})
     return Report(
         "Plan",
         plan.model.name,
         "",
-        alerts=[*plan.warnings, *_no_pause(plan)],
+        alerts=[*assumed, *plan.warnings, *_no_pause(plan)],
         asked=[_load(plan), ("Target", plan.slo.describe())],
         evidence=evidence,
-        warnings=attributed({name: option.warnings for name, option in options.items()}),
+        warnings=[warning for warning in warnings if warning not in assumed],
         notes=[*(note for note in (*plan.notes, *own) if kind_of(note) in _DECISIVE), *_price_notes(plan, options)],
     )
 
@@ -164,6 +178,37 @@ def _price_notes(plan: Plan, options: Mapping[str, Option]) -> Iterator[str]:
 def _precision(option: Option) -> Iterator[str]:
     if option.precision_changes:
         yield f"It changes precision, to {' and '.join(option.precision_changes)}"
+
+
+def _speculation(plan: Plan, subject: str) -> Iterator[str]:
+    best, plain = plan.options[0], plan.without_speculation
+    if (speculation := best.deployment.speculation) is None:
+        return
+    yield f"{subject} counts on speculative decoding, with {speculation.describe()}: {plan_options.acceptance(best)}"
+    if plain is None:
+        yield "No fleet meets these terms without speculation"
+    elif plain.cost_usd <= best.cost_usd:
+        yield f"That saves nothing: without it, {fleet(plain)} would do, for {cost(plain)}"
+    else:
+        yield f"Without that it takes {fleet(plain)}, at {cost(plain)}"
+
+
+def _unranked(plan: Plan, name: str) -> dict[str, Option]:
+    """The cheapest without speculation, where it is not among the options."""
+    plain = plan.without_speculation
+    return {} if plain is None or any(plain is option for option in plan.options) else {name: plain}
+
+
+def _assumed_by_others(listed: Mapping[str, Option]) -> Iterator[Note]:
+    """The cheapest has a warning of its own."""
+    others = {name.split()[0]: option for name, option in list(listed.items())[1:] if option.assumes_acceptance}
+    if others:
+        lengths = [f"{name} ({option.deployment.acceptance_length:.1f})" for name, option in others.items()]
+        yield Note(
+            "assumed_acceptance",
+            f"The tokens that a round of speculative decoding yields are assumed for {units.listing(lengths)}. If "
+            f"your text gets fewer, such a fleet may miss the target ({setting('acceptance_length')}).",
+        )
 
 
 def _figures(best: Option) -> Iterator[Figure]:

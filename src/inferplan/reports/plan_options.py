@@ -38,6 +38,7 @@ def worth_listing(options: Sequence[Option]) -> dict[int, str]:
     others = (at for at in places if options[at].deployment.hardware.name != options[0].deployment.hardware.name)
     picks = {
         "cheapest": 0,
+        "no speculation": next((at for at in places if not options[at].deployment.speculation), 0),
         "own precision": next((at for at in places if not options[at].precision_changes), 0),
         "well measured": next((at for at in places if options[at].well_measured), 0),
         "best worst case": worst_case,
@@ -76,10 +77,10 @@ def comparison(title: str, options: Mapping[str, Option], api_usd: float | None)
     """`options` are by what they are listed as."""
     first = next(iter(options.values()))
     tail, unit = tail_name(first.simulation.slo), "$/month" if first.hours is None else "$ in all"
-    headers = ["Instances", "Listed as", "GPUs", "Weights,\ncache", unit, "Worst\ncase", "Done in"]
+    headers = ["Instances", "Listed as", "GPUs", "Weights,\ncache", "Drafts", unit, "Worst\ncase", "Done in"]
     headers += [f"TTFT\n{tail}", f"tok/s\n{tail}", "Evidence"]
     rows = [[fleet(option), name, *_cells(option)] for name, option in options.items()]
-    blocks: list[Block] = [Table("Options", headers, rows, "llllrrrrrl", drop=(2, 9, 3, 8, 7, 5))]
+    blocks: list[Block] = [Table("Options", headers, rows, "lllllrrrrrl", drop=(2, 10, 3, 9, 8, 6))]
     if len(options) > 1:
         named = {f"{name}: {fleet(option)}": option for name, option in options.items()}
         description = "The cost of each option. The table below gives the figures."
@@ -92,6 +93,7 @@ def _cells(option: Option) -> list[Text]:
     return [
         gpus(option),
         caution(formats) if option.precision_changes else formats,
+        _drafts(option),
         units.usd(option.cost_usd),
         optional(option.slow_cost_usd, units.usd) or caution("misses"),
         hours(option),
@@ -99,6 +101,22 @@ def _cells(option: Option) -> list[Text]:
         _speed(option),
         option.evidence.setup_level if option.well_measured else caution(option.evidence.level),
     ]
+
+
+def _drafts(option: Option) -> Text:
+    if (speculation := option.deployment.speculation) is None:
+        return ""
+    text = f"{speculation.method}, {speculation.tokens}"
+    return caution(text) if option.assumes_acceptance else text
+
+
+def acceptance(option: Option) -> str:
+    """Empty without speculation."""
+    if (speculation := option.deployment.speculation) is None:
+        return ""
+    return (
+        f"{speculation.acceptance_length:.1f} tokens a round, {'assumed' if option.assumes_acceptance else 'as given'}"
+    )
 
 
 def _first_token(option: Option) -> str:
@@ -154,6 +172,7 @@ def _facts(option: Option) -> Iterator[Fact]:
     deployment, tail = option.deployment, tail_name(option.simulation.slo)
     yield "GPUs", f"{deployments.paid_gpus(deployment):,} x {deployment.hardware.title}"
     yield "Engine", deployments.engine_text(deployment)
+    yield "Acceptance", acceptance(option)
     yield "$/hour", units.usd(option.usd_per_hour)
     yield "Worst case", optional(option.slow_cost_usd, units.usd) or "misses the target"
     yield "$/M output", f"{units.usd(option.usd_per_m_output)}; {units.usd(option.full_usd_per_m_output)} at 100% load"

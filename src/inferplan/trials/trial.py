@@ -132,10 +132,13 @@ def _limit_of(run: FleetRun, rule: Rule) -> str:
 
 
 def _has_chance(scenario: Scenario) -> bool:
-    """One replica whose users all ask alike does the same for ever, unless pauses make them collide."""
+    """One replica whose users all ask alike does the same for ever, unless pauses make them collide, or
+    speculation lets some overtake others."""
     workload = scenario.workload
     alike = workload.longest_tokens == workload.input_tokens + workload.output_tokens and not workload.has_sharing
-    regular = workload.users == 1 or bool(workload.users and not workload.think_s)
+    regular = workload.users == 1 or bool(
+        workload.users and not (workload.think_s or scenario.spec.limits.rounds_spread)
+    )
     return not (regular and alike and scenario.replicas == 1)
 
 

@@ -11,6 +11,7 @@ from inferplan.answers.launch import Launch
 from inferplan.answers.manifests import routers
 from inferplan.answers.manifests.container import (
     CONFIGS,
+    DRAFTERS,
     DRAIN_S,
     HEALTH_PATH,
     HUB_CACHE,
@@ -61,7 +62,7 @@ def compose(deployment: Deployment, launch: Launch) -> Manifest:
         configs |= {"router": router.config} if router.config else {}
     else:
         services["replica-1"]["ports"] = [f"{_ON_ONE_MACHINE}:{PORT}:{PORT}"]
-    from_hub = container.checkpoint is None
+    from_hub = container.download_gib > 0
     sections = {
         "name": container.name,
         "services": services,
@@ -81,7 +82,7 @@ def _spread(deployment: Deployment) -> Spread:
 
 
 def _usage(deployment: Deployment, container: Container, spread: Spread) -> Iterator[str]:
-    if container.checkpoint is None:
+    if container.download_gib:
         yield "  export HF_TOKEN=...  # it may be empty, unless the model is gated"
     if spread.machines > 1:
         machines = "MACHINE_1=... MACHINE_2=..." + (f" ... MACHINE_{spread.machines}=..." * (spread.machines > 2))
@@ -104,8 +105,9 @@ def _needs(deployment: Deployment, container: Container, spread: Spread) -> Iter
             f"The Compose file starts {units.plural(spread.replicas_each, 'replica')} on one machine. Run it on each "
             f"of the {spread.machines:,} machines, and its router on one of them.{more}"
         )
-    if container.checkpoint and not container.checkpoint.is_absolute():
-        yield f"Compose looks for {container.checkpoint.name} in the file's folder."
+    for path in (container.checkpoint, container.drafter):
+        if path and not path.is_absolute():
+            yield f"Compose looks for {path.name} in the file's folder."
 
 
 def _replica(deployment: Deployment, container: Container, command: SharedCommand, place: int) -> Service:
@@ -118,7 +120,7 @@ def _replica(deployment: Deployment, container: Container, command: SharedComman
         "environment": {name: literal(text) for name, text in container.environment.items()},
         **_gpu_access(deployment, gpus),
         "shm_size": f"{container.shm_gib}gb",
-        "volumes": [_weights(container.checkpoint)],
+        "volumes": list(_volumes(container)),
         "configs": [{"source": name, "target": f"{CONFIGS}/{name}"} for name in container.files],
         "healthcheck": {
             "test": ["CMD", "curl", "-fs", f"http://127.0.0.1:{PORT}{HEALTH_PATH}"],
@@ -131,10 +133,10 @@ def _replica(deployment: Deployment, container: Container, command: SharedComman
     }
     if deployment.hardware.stack != "cuda" and deployment.backend in _VISIBLE_DEVICES:
         service["environment"][_VISIBLE_DEVICES[deployment.backend]] = ",".join(gpus)
-    if container.checkpoint is None and container.image.reads_token_file:
+    if container.download_gib and container.image.reads_token_file:
         service["secrets"] = [_SECRET]
         service["environment"]["HF_TOKEN_PATH"] = f"/run/secrets/{_SECRET}"
-    elif container.checkpoint is None:
+    elif container.download_gib:
         service["environment"]["HF_TOKEN"] = "${HF_TOKEN:-}"
     return {key: value for key, value in service.items() if value}
 
@@ -147,12 +149,19 @@ def _gpu_access(deployment: Deployment, gpus: Sequence[str]) -> Service:
     return {"runtime": "habana"} if stack == "gaudi" else {"devices": _DEVICES.get(stack)}
 
 
-def _weights(checkpoint: Path | None) -> Service:
-    if checkpoint is None:
-        return {"type": "volume", "source": "weights", "target": HUB_CACHE}
-    source, target = checkpoint, f"{MODELS}/{checkpoint.name}"
+def _volumes(container: Container) -> Iterator[Service]:
+    if container.download_gib:
+        yield {"type": "volume", "source": "weights", "target": HUB_CACHE}
+    if container.checkpoint:
+        yield _mount(container.checkpoint, MODELS)
+    if container.drafter:
+        yield _mount(container.drafter, DRAFTERS)
+
+
+def _mount(checkpoint: Path, folder: str) -> Service:
+    source, target = checkpoint, f"{folder}/{checkpoint.name}"
     if _SPLIT_GGUF.search(checkpoint.name):
-        source, target = checkpoint.parent, MODELS
+        source, target = checkpoint.parent, folder
     path = str(source) if source.is_absolute() else f"./{source.as_posix()}"
     mount = {"type": "bind", "source": literal(path), "target": literal(target), "read_only": True}
     return mount | {"bind": {"create_host_path": False}}

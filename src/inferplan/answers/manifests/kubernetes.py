@@ -5,11 +5,11 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from inferplan import units
-from inferplan.answers.cold_start import checkpoint_gib
 from inferplan.answers.launch import Launch
 from inferplan.answers.manifests import routers
 from inferplan.answers.manifests.container import (
     CONFIGS,
+    DRAFTERS,
     DRAIN_S,
     HEALTH_PATH,
     HUB_CACHE,
@@ -53,23 +53,24 @@ def kubernetes(deployment: Deployment, launch: Launch) -> Manifest:
 
 
 def _usage(deployment: Deployment, container: Container) -> Iterator[str]:
-    if container.checkpoint is None:
+    if container.download_gib:
         yield f'  kubectl create secret generic {_SECRET} --from-literal=token="$HF_TOKEN"  # for a gated model'
     yield "  kubectl apply -f THIS_FILE"
     yield ""
     behind = f", behind a {deployment.router} router" if deployment.replicas > 1 else ""
     yield f"The API is at http://{container.name}:{PORT}/v1 in the cluster{behind}. It asks for no key."
-    if container.checkpoint is None:
+    if container.download_gib:
         yield (
-            f"Each replica downloads {units.figure(checkpoint_gib(deployment))} GiB to its node's disk as it starts. "
-            "To download once, make the volume `weights` a claim."
+            f"Each replica downloads {units.figure(container.download_gib)} GiB to its node's disk as it starts. "
+            f"To download once, make the volume `{'drafter' if container.checkpoint else 'weights'}` a claim."
         )
 
 
 def _needs(deployment: Deployment, container: Container) -> Iterator[str]:
-    if container.checkpoint:
-        name = container.checkpoint.name
-        yield f"Create a volume claim named {container.name}-weights that holds {name}, for every replica to read."
+    for volume, path in (("weights", container.checkpoint), ("drafter", container.drafter)):
+        if path:
+            claim = f"{container.name}-{volume}"
+            yield f"Create a volume claim named {claim} that holds {path.name}, for every replica to read."
     if not _node_selector(deployment.hardware):
         yield f"If the cluster has other kinds of node, add a nodeSelector for those with {deployment.hardware.title}."
     if deployment.replicas > _MOST_IN_A_DNS_ANSWER and not routers.reads_prompts(deployment.router):
@@ -100,7 +101,7 @@ def _replicas(deployment: Deployment, container: Container) -> Object:
 
 def _engine(deployment: Deployment, container: Container) -> Object:
     variables: list[Object] = [{"name": name, "value": literal(text)} for name, text in container.environment.items()]
-    if container.checkpoint is None:
+    if container.download_gib:
         secret = {"name": _SECRET, "key": "token", "optional": True}
         variables.append({"name": "HF_TOKEN", "valueFrom": {"secretKeyRef": secret}})
     return {
@@ -125,8 +126,8 @@ def _resources(deployment: Deployment, container: Container) -> Object:
     requests: Object = {**limits, "cpu": gpus}
     if hardware.host_ram_gib and hardware.count:
         requests["memory"] = f"{math.ceil(hardware.host_ram_gib * gpus / hardware.count / 2)}Gi"
-    if container.checkpoint is None:
-        requests["ephemeral-storage"] = f"{math.ceil(checkpoint_gib(deployment))}Gi"
+    if container.download_gib:
+        requests["ephemeral-storage"] = f"{math.ceil(container.download_gib)}Gi"
     return {"requests": requests, **({"limits": limits} if limits else {})}
 
 
@@ -145,6 +146,11 @@ def _volumes(container: Container) -> Iterator[tuple[Object, Object]]:
         yield {"name": "weights", "mountPath": MODELS}, {"persistentVolumeClaim": claim}
     else:
         yield {"name": "weights", "mountPath": HUB_CACHE}, {"emptyDir": {}}
+    if container.drafter:
+        claim = {"claimName": f"{container.name}-drafter", "readOnly": True}
+        yield {"name": "drafter", "mountPath": DRAFTERS}, {"persistentVolumeClaim": claim}
+    elif container.checkpoint and container.download_gib:
+        yield {"name": "drafter", "mountPath": HUB_CACHE}, {"emptyDir": {}}
     if container.files:
         yield {"name": "config", "mountPath": CONFIGS}, {"configMap": {"name": container.name}}
 

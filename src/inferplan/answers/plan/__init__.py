@@ -10,15 +10,16 @@ from inferplan.answers.plan.candidates import Choices, Spares
 from inferplan.answers.plan.market import HardwareChoice, Ownership, Prices, listed, market_of
 from inferplan.answers.plan.options import Presentation
 from inferplan.answers.plan.planner import Planner
+from inferplan.answers.plan.replay import name_of
 from inferplan.answers.plan.results import Option, Plan, RuledOut, write_csv
 from inferplan.answers.plan.search import Progress, Runner
+from inferplan.answers.plan.speculation import drafts_of
 from inferplan.deployment import REUSE, ROUTERS
 from inferplan.engines import engine_name, load_engine
 from inferplan.errors import InferplanError
 from inferplan.files import PathLike
 from inferplan.formats import KvFormat, WeightFormat, kv_format, weight_format
 from inferplan.models import Model, load_model
-from inferplan.models.catalog import catalog_model, catalog_names
 from inferplan.notes import setting
 from inferplan.profiles import Profile, load_profile
 from inferplan.workloads import SLO, Workload
@@ -58,9 +59,17 @@ def plan(
     top: int = 4,
     progress: Progress | None = None,
     spare_machines: int = 0,
+    speculative: str | None = None,
+    speculative_tokens: int | None = None,
+    draft_model: Model | PathLike | None = None,
+    acceptance_length: float | None = None,
+    text_kind: str | None = None,
 ) -> Plan:
     """The cheapest fleet on each of the `top` cheapest cards, plus the cheapest that is well measured and the cheapest
     that changes no precision. The same arguments always give the same result, with any `executor`.
+
+    A model's own MTP head is tried too, and the cheapest fleet without it is also listed. `speculative` is "off", or a
+    method for every option to use.
 
     The target holds with `spare` replicas and `spare_machines` whole machines out of service, all at once.
     `tokens_per_day` counts input and output, and replaces the workload's load. `budget_usd` is for a month, or for a
@@ -95,6 +104,16 @@ def plan(
     router = None if router is None else checks.one_of("router", router, ROUTERS)
     formats = _formats("weights", weights, weight_format), _formats("kv", kv, kv_format)
     loaded = load_model(model)
+    drafts = drafts_of(
+        loaded,
+        engine,
+        engine_version,
+        speculative,
+        speculative_tokens=speculative_tokens,
+        draft_model=draft_model,
+        acceptance_length=acceptance_length,
+        text_kind=text_kind,
+    )
     return Planner(
         model=loaded,
         workload=workload,
@@ -107,8 +126,8 @@ def plan(
             discount=checks.real("discount", discount, 0, 0.99),
             ownership=None if purchase_usd is None else Ownership(purchase_usd, usd_per_kwh, lifetime_years),
         ),
-        choices=Choices(*formats, settings, router, spares),
-        presentation=Presentation(peak, _api_price(api_price), _model_word(model, loaded), _path(profile)),
+        choices=Choices(*formats, settings, router, spares, drafts),
+        presentation=Presentation(peak, _api_price(api_price), _path(model) or name_of(loaded), _path(profile)),
         margin=checks.real("margin", margin, 0, 10),
         budget_usd=_optional("budget_usd", budget_usd, 0.01, 1e15),
         top=checks.whole("top", top, 1, 100),
@@ -129,11 +148,6 @@ def _load(workload: Workload, slo: SLO, tokens_per_day: int | str | None, peak: 
         message = f"{setting('deadline_h')} is for a job: give {setting('requests')}, without a rate or users"
         raise InferplanError(message, argument="deadline_h")
     return workload
-
-
-def _model_word(given: object, model: Model) -> str | None:
-    in_catalog = model.name in catalog_names() and catalog_model(model.name) == model
-    return _path(given) or model.ollama_tag or (model.name if in_catalog else model.source or None)
 
 
 def _path(given: object) -> str | None:

@@ -2,14 +2,17 @@
 
 import math
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 from inferplan.answers.launch.context import context_of
 from inferplan.answers.plan.candidates import LEAST_SEQUENCES, Candidate, started_for
 from inferplan.answers.plan.demand import Demand
 from inferplan.physics import Started
 from inferplan.physics.memory import fraction_of
+from inferplan.physics.replica import Limits
 from inferplan.physics.startup import least_budget
 from inferplan.physics.steady_state import SteadyState
+from inferplan.units import PS_PER_MS, PS_PER_S
 from inferplan.workloads import SLO
 
 # How much better than an even flow a simulated run is allowed to come out, by luck or by fuller steps.
@@ -20,6 +23,8 @@ _WORTH_CHANGING = 1.05
 _MOST_SEQUENCES = 1024
 _MOST_LOCAL_SEQUENCES = 32
 _COMPARED_BATCHES = (1, 16, 128)
+_FULL_STEP_TOKENS = 65_536
+_SHORT_PROMPT = 512  # tokens, below which attention adds next to nothing
 _USUAL_SHARE = 0.92  # of an even flow, which random arrivals tend to reach
 
 
@@ -67,8 +72,30 @@ def bound_at(candidate: Candidate, demand: Demand, budget: int, slowdown: float)
     most_sequences = min(_MOST_LOCAL_SEQUENCES if deployment.stack.engine.local else _MOST_SEQUENCES, budget)
     most_sequences = min(most_sequences, deployment.most_sequences) * deployment.attention_dp
     limits = replace(started.limits, max_num_seqs=most_sequences, max_batched_tokens=budget * lanes)
-    formula = SteadyState(replace(started.spec(slowdown), limits=limits), demand.mean)
-    return _bound(formula, demand, budget, most_sequences)
+    formula = SteadyState(replace(candidate.spec(slowdown), limits=limits), demand.mean)
+    return _bound(formula, _pace(limits, demand), demand, budget, most_sequences)
+
+
+def most_at_any_depth(candidate: Candidate, demand: Demand) -> float:
+    """Like `Bound.most`, but cheap to find, and true however much is drafted. Speculation saves reads of the weights,
+    and never the arithmetic on a token, which costs least in a very full step of prompts."""
+    started, mean, slo = candidate.started, demand.mean, demand.slo
+    spec = candidate.spec(demand.slowdown)
+    lanes = started.limits.max_batched_tokens // started.settings.max_batched_tokens
+    length = max(_SHORT_PROMPT, round(mean.fresh_tokens))
+    prompts = lanes * -(-_FULL_STEP_TOKENS // length)
+    tokens_per_s = prompts * length * PS_PER_S / spec.cost.step_ps(0, 0, [(0, length)] * prompts)
+    rate = _luck(slo) * tokens_per_s / (mean.fresh_tokens + mean.output_tokens - 1)
+    if not demand.workload.users:
+        return rate
+    answer_s = mean.output_tokens / slo.tok_s if slo.tok_s else math.inf
+    return _users(min(SteadyState(spec, mean).pool_holds, rate * answer_s), rate, demand)
+
+
+def is_late_alone(candidate: Candidate, demand: Demand) -> bool:
+    """Whether a prompt alone, even in one step, misses the target. Speculation does nothing for that."""
+    step_ps = candidate.spec(demand.slowdown).cost.step_ps(0, 0, [(0, demand.hard[0][0])])
+    return not demand.slo.met_by(step_ps / PS_PER_MS, 0.0, step_ps / PS_PER_MS)
 
 
 def tuned(candidate: Candidate, bound: Bound, demand: Demand) -> Started:
@@ -95,28 +122,46 @@ def tuned(candidate: Candidate, bound: Bound, demand: Demand) -> Started:
     return started
 
 
-def alone(formula: SteadyState, demand: Demand) -> tuple[float, float, float]:
+def alone(candidate: Candidate, demand: Demand) -> tuple[float, float, float]:
     """The least TTFT, TPOT and whole time, in ms, that a target would have to allow."""
-    tpot_ms = 1000 * formula.tpot_s(1)
+    spec = candidate.spec(demand.slowdown)
+    formula, pace = SteadyState(spec, demand.mean), _pace(spec.limits, demand)
+    tpot_ms = 1000 * formula.tpot_s(1) * pace.mean
     firsts = [1000 * formula.alone_ttft_s(fresh) for fresh, _ in demand.hard]
     wholes = [first + tpot_ms * (output - 1) for first, (_, output) in zip(firsts, demand.hard, strict=True)]
-    return max(firsts), tpot_ms, max(wholes)
+    return max(firsts), tpot_ms * pace.tail, max(wholes)
 
 
-def _bound(formula: SteadyState, demand: Demand, budget: int, most_sequences: int) -> Bound:
+class _Pace(NamedTuple):
+    """How speculation moves the least time per token from the formula's, as factors."""
+
+    mean: float  # the formula rounds up to a whole round for a mean answer, which a longer one hardly feels
+    tail: float  # of the request at the target's percentile, which is harder to draft for than most
+
+
+def _pace(limits: Limits, demand: Demand) -> _Pace:
+    tokens, acceptance = demand.mean.output_tokens - 1, limits.acceptance_length
+    if limits.verified_tokens == 1 or tokens <= 0:
+        return _Pace(1.0, 1.0)
+    tail = 1 + limits.rounds_spread * acceptance * (2 * demand.slo.percentile / 100 - 1)
+    return _Pace(tokens / acceptance / limits.steps_for(tokens), tail)
+
+
+def _bound(formula: SteadyState, pace: _Pace, demand: Demand, budget: int, most_sequences: int) -> Bound:
     slo, workload = demand.slo, demand.workload
-    luck = _LUCK if slo.percentile >= 90 else _LUCK_BELOW_P90
+    luck = _luck(slo)
     limited = slo.has_limits or slo.deadline_h
     firsts = [(1000 * formula.alone_ttft_s(fresh), output) for fresh, output in demand.hard] if limited else []
     deadline_ms = 3.6e6 * (slo.deadline_h or math.inf)
 
     def holds(running: int) -> bool:
-        tpot_ms = 1000 * formula.tpot_s(running) * _LUCK / luck
+        tpot_ms = 1000 * formula.tpot_s(running) * pace.mean * _LUCK / luck
         # A job's requests come together, so at the very least half of a batch's prompts stand before the late ones.
         queue_ms = 1000 * formula.prompt_s(running) * (running - 1) * slo.percentile / 100 / 2 * workload.is_job
         for ttft_ms, output in firsts:
             e2e_ms = ttft_ms + tpot_ms * (output - 1)
-            if e2e_ms > deadline_ms or not slo.met_by(max(ttft_ms, queue_ms), tpot_ms * (output > 1), e2e_ms):
+            tail_ms = tpot_ms * pace.tail * (output > 1)
+            if e2e_ms > deadline_ms or not slo.met_by(max(ttft_ms, queue_ms), tail_ms, e2e_ms):
                 return False
         return not workload.is_job or running <= workload.count
 
@@ -135,8 +180,7 @@ def _bound(formula: SteadyState, demand: Demand, budget: int, most_sequences: in
         spare = 1 - max(ms for ms, _ in firsts) / slo.ttft_ms
         likely = min(likely, max(spare, 0.01) / formula.prefill_s(running))
     if workload.users:
-        waits_s = _longest_wait_s(slo)
-        most = luck * (running + 1 + most * (workload.think_s * luck + waits_s))
+        most = _users(running, most, demand)
         likely = running * likely / formula.rate(running) + likely * workload.think_s
         likely = most if math.isinf(most) else likely
     times = (time(batch) for batch in _COMPARED_BATCHES for time in (formula.tpot_s, formula.prompt_s))
@@ -148,6 +192,12 @@ def _sequences(formula: SteadyState, demand: Demand) -> int:
     return formula.pool_holds if demand.alike else max(LEAST_SEQUENCES, math.ceil(1.1 * formula.pool_holds))
 
 
-def _longest_wait_s(slo: SLO) -> float:
-    """In a closed loop, users may also stand in the queue for as long as the target lets them."""
-    return min(slo.ttft_ms / 1000 if slo.ttft_ms else math.inf, slo.e2e_s or math.inf)
+def _luck(slo: SLO) -> float:
+    return _LUCK if slo.percentile >= 90 else _LUCK_BELOW_P90
+
+
+def _users(running: float, rate: float, demand: Demand) -> float:
+    """The most in a closed loop, where users may also stand in the queue for as long as the target lets them."""
+    slo, luck = demand.slo, _luck(demand.slo)
+    waits_s = min(slo.ttft_ms / 1000 if slo.ttft_ms else math.inf, slo.e2e_s or math.inf)
+    return luck * (running + 1 + rate * (demand.workload.think_s * luck + waits_s))

@@ -2,11 +2,12 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
 from inferplan import units
+from inferplan.answers.plan.speculation import Drafts
 from inferplan.deployment import Deployment, tensor_parallel_sizes
 from inferplan.engines import support
 from inferplan.errors import InferplanError
@@ -14,8 +15,9 @@ from inferplan.formats import kv_format, weight_format
 from inferplan.hardware import Hardware
 from inferplan.models import Model
 from inferplan.notes import Note, embed
-from inferplan.physics import Started, set_up
+from inferplan.physics import Cost, Started, set_up
 from inferplan.physics.memory import measures_margin
+from inferplan.physics.replica import ReplicaSpec
 from inferplan.physics.startup import least_budget
 from inferplan.workloads import Workload
 
@@ -49,10 +51,22 @@ class Candidate:
     started: Started
     machines: tuple[Hardware, ...]  # the cheapest of each size
     spares: Spares
+    drafts: Drafts | None = None  # if set, it stands for this replica with speculation, at a depth yet to be chosen
+    _costs: dict[float, Cost] = field(default_factory=dict, repr=False)
 
     @cached_property
     def card(self) -> str:
         return card_of(self.machines[0])
+
+    def spec(self, slowdown: float) -> ReplicaSpec:
+        """For formulas. Most candidates are only ever asked about one speed, so only that one's cost model is made."""
+        started = self.started
+        if slowdown not in self._costs:
+            self._costs[slowdown] = Cost(started.deployment, started.settings.max_batched_tokens, slowdown)
+        return ReplicaSpec(started.limits, self._costs[slowdown])
+
+    def standing_for(self, drafts: Drafts) -> "Candidate":
+        return replace(self, drafts=drafts)
 
     @property
     def gpus(self) -> int:
@@ -104,6 +118,7 @@ class Choices:
     settings: dict[str, Any]  # other arguments of Deployment
     router: str | None
     spares: Spares
+    drafts: Drafts | None = None
 
 
 def card_of(machine: Hardware) -> str:
@@ -125,7 +140,10 @@ def precision_changes(deployment: Deployment) -> tuple[str, ...]:
 def candidates_of(
     model: Model, machines: tuple[Hardware, ...], workload: Workload, choices: Choices
 ) -> tuple[list[Candidate], dict[Hardware, Refusal]]:
-    """Every candidate, and why each machine that holds none does not."""
+    """Every candidate, and why each machine that holds none does not. They speculate only if all options must."""
+    drafts = choices.drafts if choices.drafts and choices.drafts.required else None
+    if drafts:
+        choices = replace(choices, settings=choices.settings | drafts.at(min(drafts.depths)))
     by_card: dict[Hardware, list[Hardware]] = {}
     for machine in machines:
         bare = replace(machine, count=None, instance=None, usd_per_hour=None, price_note="", host_ram_gib=None)
@@ -136,7 +154,7 @@ def candidates_of(
         cheapest = {machine.count: machine for machine in sorted(offered, key=_price, reverse=True)}
         card = _Card(model, sorted(cheapest.values(), key=_gpus), workload, choices)
         found = list(card.candidates())
-        candidates += found
+        candidates += [each.standing_for(drafts) for each in found] if drafts else found
         least = min((each.started.deployment.gpus_per_replica for each in found), default=math.inf)
         too_small = [machine for machine in offered if _gpus(machine) < least]
         if too_small:

@@ -14,6 +14,7 @@ from inferplan.answers.plan.jobs import JobRuns
 from inferplan.answers.plan.replay import shown_simulation, simulate_command
 from inferplan.answers.plan.results import Option
 from inferplan.answers.plan.sizing import Sized
+from inferplan.answers.plan.speculation import acceptance_warning, assumes_acceptance
 from inferplan.answers.simulate import Simulation
 from inferplan.deployment import Deployment
 from inferplan.notes import Note, kind_of, setting
@@ -88,6 +89,7 @@ def option_of(candidate: Candidate, bound: Bound, sized: Sized, demand: Demand, 
         evidence=simulation.evidence,
         simulation=simulation,
         launch_command=launch.line,
+        assumes_acceptance=assumes_acceptance(deployment),
         _launch=launch,
         simulate_command=simulate_command(
             _to_check(simulation, deployment, demand), presentation.model, presentation.profile
@@ -99,6 +101,7 @@ def option_of(candidate: Candidate, bound: Bound, sized: Sized, demand: Demand, 
             *candidate.started.notes,
         ),
         warnings=(
+            *acceptance_warning(deployment),
             *_warnings(deployment, simulation, hours),
             *(() if workload.is_job else _one_machine(deployment, candidate)),
             *(text for text in simulation.warnings if text not in workload.warnings and kind_of(text) != "preempted"),

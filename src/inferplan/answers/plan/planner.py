@@ -7,6 +7,7 @@ from functools import partial
 
 from inferplan import units
 from inferplan.answers.plan import idle
+from inferplan.answers.plan.bounds import is_late_alone
 from inferplan.answers.plan.candidates import Candidate, Choices, Refusal, candidates_of
 from inferplan.answers.plan.demand import Demand, at_peak, demand_of
 from inferplan.answers.plan.market import Market
@@ -14,6 +15,7 @@ from inferplan.answers.plan.options import Presentation, option_of
 from inferplan.answers.plan.results import Option, Plan
 from inferplan.answers.plan.search import Entry, Runner, Search
 from inferplan.answers.plan.shortfalls import looser_targets, misses, ruled_out
+from inferplan.answers.plan.speculation import search_notes
 from inferplan.answers.simulate import steady_notes
 from inferplan.engines import load_engine
 from inferplan.hardware import PRICE_CREDIT, Hardware
@@ -47,7 +49,12 @@ class Planner:
         budget = self._ceiling(self.budget_usd or math.inf)
         rejects = round(100 * (1 - demand.rejected_share), 9) < self.slo.percentile
         search = Search([] if rejects else candidates, demand, self.top, budget)
-        listed, options = self._options(search)
+        listed, plain = self._listed(search)
+        if listed and self.choices.drafts and self.choices.drafts.required:
+            plain = self._cheapest_plain(demand)
+        found = self._options([*listed, *([plain] if plain else [])], demand)
+        options = tuple(found[entry] for entry in listed)
+        speculates = any(option.deployment.speculation for option in options)
         problem, nearest_slo, nearest = None, None, None
         if rejects:
             problem, nearest_slo, nearest = self._past_context(candidates, demand)
@@ -74,7 +81,12 @@ class Planner:
             nearest=nearest,
             api_usd=self._api_usd(options, demand),
             price_credit=PRICE_CREDIT,
-            notes=(*self._sizing_notes(), *self._notes(options), *steady_notes(self.workload)),
+            notes=(
+                *self._sizing_notes(),
+                *self._notes(options),
+                *(search_notes(self.choices.drafts, any_speculates=speculates) if options else ()),
+                *steady_notes(self.workload),
+            ),
             warnings=(
                 *([relief.warning] if relief else []),
                 *ignored,
@@ -84,6 +96,7 @@ class Planner:
             ),
             relaxed_slo=relief.slo if relief else None,
             relaxed=relief.option if relief else None,
+            without_speculation=found[plain] if plain and speculates else None,
         )
 
     @property
@@ -98,15 +111,38 @@ class Planner:
         reuse, router = choices.settings["reuse"], choices.router
         return demand_of(workload, slo, margin=self.margin, reuse=reuse, router=router, context=self._context)
 
-    def _options(self, search: Search) -> tuple[list[Entry], tuple[Option, ...]]:
-        """The entries to list, and their options."""
+    def _listed(self, search: Search) -> tuple[list[Entry], Entry | None]:
+        """The entries to list, and the cheapest that does not speculate, if such were tried. Speculation that the
+        user did not ask for comes last, so it changes no fleet that is found without it."""
+        candidates, drafts = list(search.unbounded), self.choices.drafts
         listed = search.run(self.runner)
-        calls = [(entry.candidate, entry.bound, entry.sized, search.demand, self.presentation) for entry in listed]
-        return listed, tuple(self.runner.run(option_of, calls, len(calls), "Simulating the options without the margin"))
+        if drafts is None or drafts.required:
+            return listed, None
+        plain = listed[:1]
+        if plain:  # or else the nearest target may be one that speculation helps to meet
+            candidates = [each for each in candidates if not is_late_alone(each, search.demand)]
+        listed = search.run(self.runner, (each.standing_for(drafts) for each in candidates))
+        if search.top > 1:
+            listed = sorted({*listed, *plain}, key=lambda entry: entry.rank)
+        return listed, next(iter(plain), None)
+
+    def _cheapest_plain(self, demand: Demand) -> Entry | None:
+        """To show what a method that the user named saves, or wastes."""
+        choices = replace(self.choices, drafts=None)
+        candidates, _ = candidates_of(self.model, self.market.machines, demand.workload, choices)
+        search = Search(candidates, demand, self.top, self._ceiling(self.budget_usd or math.inf))
+        return next(iter(search.run(self.runner)), None)
+
+    def _options(self, entries: list[Entry], demand: Demand) -> dict[Entry, Option]:
+        entries = list(dict.fromkeys(entries))
+        calls = [(entry.candidate, entry.bound, entry.sized, demand, self.presentation) for entry in entries]
+        options = self.runner.run(option_of, calls, len(calls), "Simulating the options without the margin")
+        return dict(zip(entries, options, strict=True))
 
     def _cheapest(self, candidates: list[Candidate], slo: SLO, budget_usd: float = math.inf) -> Option | None:
-        _, options = self._options(Search(candidates, self._demand(slo), 1, self._ceiling(budget_usd)))
-        return next(iter(options), None)
+        demand = self._demand(slo)
+        listed, _ = self._listed(Search(candidates, demand, 1, self._ceiling(budget_usd)))
+        return next(iter(self._options(listed, demand).values()), None)
 
     def _ceiling(self, budget_usd: float) -> float:
         """In the search's terms."""

@@ -9,6 +9,8 @@ from inferplan.answers.plan.demand import Demand
 from inferplan.answers.simulate import Simulation, is_steady_by_default, run_simulation
 from inferplan.errors import InferplanError
 from inferplan.hardware import Hardware, load_hardware
+from inferplan.models import Model
+from inferplan.models.catalog import catalog_model, catalog_names
 from inferplan.physics import Started
 from inferplan.trials.parts import Scenario, part_of
 from inferplan.trials.trial import CONFIRMED_SIZE, confirming
@@ -59,6 +61,10 @@ def simulate_settings(simulation: Simulation) -> dict[str, Any] | None:
     if load is None or listed is None:
         return None
     values = {"hardware": deployment.hardware.label, **deployment.stated, **load, "profile": None}
+    if deployment.draft_model:
+        values["draft_model"] = name_of(deployment.draft_model)
+        if values["draft_model"] is None:
+            return None
     if listed.usd_per_hour != deployment.hardware.usd_per_hour:
         values["usd_per_hour"] = deployment.hourly_usd
     if simulation.steady != is_steady_by_default(workload):
@@ -70,6 +76,12 @@ def simulate_settings(simulation: Simulation) -> dict[str, Any] | None:
             "percentile": None if slo.percentile == 99 else slo.percentile,
         }
     return values | {key: None for key in ("pp", "ep", "attention_dp") if values.get(key) == 1}
+
+
+def name_of(model: Model) -> str | None:
+    """What a command can load it by."""
+    in_catalog = model.name in catalog_names() and catalog_model(model.name) == model
+    return model.ollama_tag or (model.name if in_catalog else model.source or None)
 
 
 def _as_listed(hardware: Hardware) -> Hardware | None:

@@ -47,6 +47,7 @@ class Option(Record):
     notes: tuple[str, ...]
     warnings: tuple[str, ...]
     simulate_command: str | None = None  # gives `simulation` again; None if no flags can name the arguments
+    assumes_acceptance: bool = False  # it speculates, and was sized on a typical acceptance length
     _launch: Launch = field(default=Launch(()), compare=False, repr=False)
 
     @property
@@ -118,6 +119,7 @@ class Plan(Tabular, Result):
     # Where one limit makes the cheapest fleet stand mostly idle: the nearest target that does not, and its option.
     relaxed_slo: SLO | None = None
     relaxed: Option | None = None
+    without_speculation: Option | None = None  # where an option speculates: the cheapest that does not, if any will do
 
     def write_csv(self, path: files.PathLike) -> None:
         """One row for each option."""
@@ -129,6 +131,7 @@ class Plan(Tabular, Result):
         "instances",
         "weights",
         "tp",
+        "speculative",
         "usd_per_month",
         "total_usd",
         "usd_per_m_output",
@@ -151,6 +154,7 @@ def write_csv(path: files.PathLike, plans: Iterable[Plan]) -> None:
 
 
 _OF_DEPLOYMENT = ("gpus", "replicas", "engine", "weights", "kv", "tp", "pp", "ep", "attention_dp")
+_OF_SPECULATION = ("speculative", "speculative_tokens", "acceptance_length")
 _OF_OPTION = (
     *("usd_per_hour", "usd_per_month", "total_usd", "hours", "slow_usd_per_hour", "slow_total_usd"),
     *("usd_per_m_output", "full_usd_per_m_output", "utilisation", "break_even_tokens_per_day", "binds"),
@@ -159,6 +163,7 @@ _LATENCIES = tuple(f"{name}_{rank}" for name in ("ttft_ms", "tpot_ms", "e2e_ms")
 _COLUMNS = (
     *("target", "rank", "instance", "instances", "gpu", *_OF_DEPLOYMENT, *_OF_OPTION, *_LATENCIES),
     *("slo_attainment", "evidence", "precision_changes", "price_note", "launch_command", "format_version"),
+    *(*_OF_SPECULATION, "assumes_acceptance"),
 )
 
 
@@ -166,7 +171,7 @@ def _row(option: Option) -> dict[str, object]:
     simulation = option.simulation
     return {
         **vars(option),
-        **{name: getattr(option.deployment, name) for name in _OF_DEPLOYMENT},
+        **{name: getattr(option.deployment, name) for name in (*_OF_DEPLOYMENT, *_OF_SPECULATION)},
         **{name: getattr(getattr(simulation, name[:-4]), name[-3:], None) for name in _LATENCIES},
         "format_version": FORMAT_VERSION,
         "gpu": option.deployment.hardware.name,

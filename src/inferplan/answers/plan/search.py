@@ -8,9 +8,10 @@ from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
 
 from inferplan.answers.evidence import evidence_for
-from inferplan.answers.plan.bounds import Bound, bounds_of
+from inferplan.answers.plan.bounds import Bound, bounds_of, most_at_any_depth
 from inferplan.answers.plan.candidates import Candidate, precision_changes
 from inferplan.answers.plan.demand import Demand
+from inferplan.answers.plan.depth import at_best_depth
 from inferplan.answers.plan.jobs import least_total_usd, size_job
 from inferplan.answers.plan.results import WELL_MEASURED
 from inferplan.answers.plan.sizing import Sized, confirm_service, least_replicas, screen_service
@@ -30,7 +31,7 @@ class Entry:
     bound: Bound
     least: float
     likely: float
-    preference: tuple[int, ...]  # among equal costs: the fewest changes of precision, then the simplest layout
+    preference: tuple[int, ...]  # among equal costs: no speculation, the fewest changes of precision, a simple layout
     groups: tuple[str, ...]  # the cheapest of each group is listed, whatever its rank
     sized: Sized | None = None
     tried_up_to: float = -math.inf  # the ceiling when it was last sized
@@ -51,6 +52,7 @@ class Entry:
         """Whether it has the same GPUs, as large a pool and steps as quick, so that the other needs as many."""
         ours, theirs = self.candidate, other.candidate
         same = ours.gpus == theirs.gpus and self.bound.budget == other.bound.budget and ours.card == theirs.card
+        same = same and ours.started.deployment.speculative_tokens == theirs.started.deployment.speculative_tokens
         return same and all(a <= b for a, b in zip(self.bound.slowness, other.bound.slowness, strict=True))
 
 
@@ -106,9 +108,14 @@ class _Leaders:
         in_groups = (_to_beat(self.by_group.get(group), entry) for group in entry.groups)
         return min(self._budget, max([on_card, *in_groups]))
 
+    def ceiling_on(self, card: str, groups: Iterable[str]) -> float:
+        """For any entry on this card that is in no other groups than these."""
+        on_card = min(_cost(rival) for rival in (self.by_card.get(card), *self._last))
+        return min(self._budget, max([on_card, *(_cost(self.by_group.get(group)) for group in groups)]))
+
     def highest_ceiling(self, groups: Iterable[str]) -> float:
         rivals = [self._last[0] if self._last else None, *map(self.by_group.get, groups)]
-        return min(self._budget, max(rival.least if rival else math.inf for rival in rivals))
+        return min(self._budget, max(map(_cost, rivals)))
 
 
 @dataclass
@@ -120,10 +127,17 @@ class Search:
     top: int
     budget: float = math.inf
     entries: list[Entry] = field(default_factory=list)
+    _order: dict[Candidate, int] = field(default_factory=dict)
+    _floors: dict[Candidate, float] = field(default_factory=dict)
+    _groups: dict[Candidate, tuple[str, ...]] = field(default_factory=dict)
+    _last_depth: int = 0  # the next candidate's is likely to be near it
 
-    def run(self, runner: Runner) -> list[Entry]:
-        self._order = {candidate: place for place, candidate in enumerate(self.unbounded)}
-        self.unbounded = sorted(self.unbounded, key=self.floor, reverse=True)
+    def run(self, runner: Runner, more: Iterable[Candidate] = ()) -> list[Entry]:
+        """It can be run again with `more` candidates, which then have to beat those that it has found."""
+        self.unbounded = [*self.unbounded, *more]
+        for candidate in self.unbounded:
+            self._order.setdefault(candidate, len(self._order))
+        self.unbounded.sort(key=self.floor, reverse=True)
         while True:
             leaders = _Leaders(self.entries, self.top, self.budget)
             if waiting := self._waiting(leaders, runner):
@@ -149,22 +163,34 @@ class Search:
                 viable |= {candidate.card for entry in entries if math.isfinite(entry.least)}
 
     def floor(self, candidate: Candidate) -> float:
-        """What it costs at least, before any formula."""
-        return 0.0 if self.demand.workload.is_job else candidate.cheapest(1).usd_per_hour
+        """What it costs at least, before it is bounded."""
+        if candidate not in self._floors:
+            most = most_at_any_depth(candidate, self.demand) if candidate.drafts else math.inf
+            self._floors[candidate] = _least_cost(candidate, most, self.demand)
+        return self._floors[candidate]
 
     def _waiting(self, leaders: _Leaders, runner: Runner) -> list[Entry]:
         """The entries that could be listed, likeliest first. Candidates join them in order of price."""
         waiting = [entry for entry in self.entries if self._is_open(entry, leaders)]
         ceiling = leaders.highest_ceiling(("unchanged", "measured") if self.top > 1 else ())
         likeliest = min((entry.likely for entry in waiting), default=math.inf)
+        passed_over = []
         while self.unbounded and self.floor(self.unbounded[-1]) <= min(ceiling, likeliest):
             if len(self.unbounded) % 50 == 0:
                 runner.tell(20, "Bounding what each layout can do")
-            for entry in self._entries_of(self.unbounded.pop()):
+            candidate = self.unbounded.pop()
+            # Choosing a depth takes several bounds, so that waits until the candidate itself has a chance.
+            if candidate.drafts and self.floor(candidate) > leaders.ceiling_on(
+                candidate.card, self._groups_of(candidate)
+            ):
+                passed_over.append(candidate)
+                continue
+            for entry in self._entries_of(candidate):
                 self.entries.append(entry)
                 if self._is_open(entry, leaders):
                     waiting.append(entry)
                     likeliest = min(likeliest, entry.likely)
+        self.unbounded += passed_over[::-1]
         return sorted(waiting, key=lambda entry: (max(entry.likely, entry.least), entry.preference))
 
     @staticmethod
@@ -205,20 +231,33 @@ class Search:
                 proposed = fleet if other.passed and math.isfinite(other.least) else None
                 other.sized = replace(sized, fleet=proposed, least=other.least, confirmed=False)
 
+    def _groups_of(self, candidate: Candidate) -> tuple[str, ...]:
+        """With speculation, a replica is in the same ones or in fewer."""
+        if candidate not in self._groups:
+            deployment = candidate.started.deployment
+            is_in = {
+                "unchanged": not precision_changes(deployment),
+                "measured": evidence_for(deployment).setup_level in WELL_MEASURED,
+            }
+            self._groups[candidate] = tuple(filter(is_in.get, is_in)) if self.top > 1 else ()
+        return self._groups[candidate]
+
     def _entries_of(self, candidate: Candidate) -> list[Entry]:
-        deployment, demand = candidate.started.deployment, self.demand
+        demand, order = self.demand, self._order[candidate]
+        if candidate.drafts:
+            if (chosen := at_best_depth(candidate, candidate.drafts, demand, self._last_depth)) is None:
+                return []
+            self._last_depth = chosen.started.deployment.speculative_tokens or 0
+            candidate = chosen
+        deployment = candidate.started.deployment
         changes = len(precision_changes(deployment))
-        groups = []
-        if self.top > 1:
-            groups += ["unchanged"] if not changes else []
-            groups += ["measured"] if evidence_for(deployment).setup_level in WELL_MEASURED else []
         bounds = bounds_of(candidate, demand)
         costs = [_costs(candidate, bound, demand) for bound in bounds]
         # A small budget is slow to simulate, so it waits for the usual one to set a ceiling.
         likely = max(likely for _, likely in costs)
-        simplicity, order = (changes, deployment.pp, candidate.gpus), self._order[candidate]
+        simplicity = (deployment.speculation is not None, changes, deployment.pp, candidate.gpus)
         return [
-            Entry(candidate, bound, least, likely, (*simplicity, -bound.budget, order), tuple(groups))
+            Entry(candidate, bound, least, likely, (*simplicity, -bound.budget, order), self._groups_of(candidate))
             for bound, (least, _) in zip(bounds, costs, strict=True)
         ]
 
@@ -242,6 +281,17 @@ def _costs(candidate: Candidate, bound: Bound, demand: Demand) -> tuple[float, f
     least = least_replicas(bound, demand)
     likely = max(least, math.ceil(demand.likely_load / bound.likely))
     return candidate.cheapest(least).usd_per_hour, candidate.cheapest(likely).usd_per_hour
+
+
+def _least_cost(candidate: Candidate, most: float, demand: Demand) -> float:
+    """If a replica carries at most this load."""
+    if demand.workload.is_job:
+        return least_total_usd(candidate, most, demand)
+    return candidate.cheapest(max(1, math.ceil(demand.least_load / most))).usd_per_hour
+
+
+def _cost(rival: Entry | None) -> float:
+    return rival.least if rival else math.inf
 
 
 def _to_beat(rival: Entry | None, entry: Entry) -> float:

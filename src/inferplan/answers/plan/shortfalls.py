@@ -13,7 +13,6 @@ from inferplan.answers.plan.results import RuledOut
 from inferplan.answers.plan.search import Entry, Search
 from inferplan.answers.plan.sizing import MOST_REPLICAS
 from inferplan.hardware import Hardware
-from inferplan.physics.steady_state import SteadyState
 from inferplan.workloads import SLO
 
 _Times = tuple[float, float, float]  # TTFT, TPOT and the whole answer, in ms
@@ -69,6 +68,7 @@ def misses(entries: list[Entry], demand: Demand) -> str:
         missed.append(f"an answer takes {units.duration(e2e_ms)} (limit {units.duration(limit_ms)})")
     deployment = entry.candidate.started.deployment
     where = f"{deployment.gpus_per_replica} x {entry.candidate.card}"
+    where += f" with {deployment.speculation.describe()}" if deployment.speculation else ""
     margin = ", with the margin" if demand.slowdown > 1 else ""
     if missed:
         return f"even for a request alone on {where}, {' and '.join(missed)}{margin}"
@@ -102,10 +102,10 @@ def _closest(entries: list[Entry], demand: Demand) -> tuple[Entry, _Times, float
     limits = (slo.ttft_ms or math.inf, 1000 / slo.tok_s if slo.tok_s else math.inf, whole_ms)
 
     def times(entry: Entry) -> _Times:
-        started = entry.candidate.started
-        ttft_ms, tpot_ms, e2e_ms = alone(SteadyState(started.spec(demand.slowdown), demand.mean), demand)
+        cost = entry.candidate.spec(demand.slowdown).cost
+        ttft_ms, tpot_ms, e2e_ms = alone(entry.candidate, demand)
         tokens = demand.hard[0][0]
-        front_ms = (started.cost.intake_ps(tokens) + started.cost.front_end_ps()) / units.PS_PER_MS
+        front_ms = (cost.intake_ps(tokens) + cost.front_end_ps()) / units.PS_PER_MS
         return ttft_ms + front_ms, tpot_ms, e2e_ms + front_ms
 
     timed = [(entry, times(entry)) for entry in entries]

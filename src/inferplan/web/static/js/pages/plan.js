@@ -60,6 +60,7 @@ export function mount(root, page) {
       tierField(settings, [...TIERS, { value: "all", label: "All three, side by side" }], "Only my own limits"),
       trafficFold(settings, settings.field("peak")),
       fold("Your own target", settings.rest("target"), settings.rest("sizing")),
+      fold("Speculative decoding", settings.rest("speculation")),
       fold("Prices and budget", settings.rest("prices")),
       fold(
         "Where to look",
