@@ -106,6 +106,12 @@ def test_the_report_says_what_the_fleet_rests_on_and_what_it_costs_without():
     assert run(f"plan {MODEL} {ASKED} --tok-s 70 --speculative off").status == 1
 
 
+def test_a_speed_that_a_shallow_draft_only_just_misses_gets_a_deeper_one():
+    (option,) = plan(MODEL, LIGHT, SLO(tok_s=70), **ONE_WAY).options
+    assert simulate(option.deployment, LIGHT, SLO(tok_s=70), margin=MARGIN).slo_met
+    assert not simulate(option.deployment.replace(speculative_tokens=1), LIGHT, SLO(tok_s=70), margin=MARGIN).slo_met
+
+
 def test_an_engine_or_a_layout_that_cannot_speculate_is_planned_without():
     result = plan(MODEL, LIGHT, SLO(tok_s=15), hardware="g6e.xlarge", engine="llama.cpp", top=2)
     assert {option.deployment.speculative for option in result.options} == {None}

@@ -38,6 +38,7 @@ class Bound:
     sequences: int
     budget: int
     slowness: tuple[float, ...]  # figures by which variants compare; less is better in each
+    unqueued: float = 0.0  # `likely`, less the users who could wait for ever where no limit stops that
 
 
 def bounds_of(candidate: Candidate, demand: Demand) -> list[Bound]:
@@ -182,9 +183,9 @@ def _bound(formula: SteadyState, pace: _Pace, demand: Demand, budget: int, most_
     if workload.users:
         most = _users(running, most, demand)
         likely = running * likely / formula.rate(running) + likely * workload.think_s
-        likely = most if math.isinf(most) else likely
     times = (time(batch) for batch in _COMPARED_BATCHES for time in (formula.tpot_s, formula.prompt_s))
-    return Bound(most, likely, running, sequences, budget, (-formula.pool_holds, *times))
+    slowness = (-formula.pool_holds, *times)
+    return Bound(most, most if math.isinf(most) else likely, running, sequences, budget, slowness, likely)
 
 
 def _sequences(formula: SteadyState, demand: Demand) -> int:

@@ -25,7 +25,7 @@ def at_best_depth(candidate: Candidate, drafts: Drafts, demand: Demand, guess: i
     def merit(depth: int) -> tuple[float, float]:
         if (drafting := at(depth)) is None:
             return -depth, 0.0  # a shallower one may fit
-        load = bound_at(drafting, demand, drafting.started.settings.max_batched_tokens, demand.slowdown).likely
+        load = bound_at(drafting, demand, drafting.started.settings.max_batched_tokens, demand.slowdown).unqueued
         return (load / _WORTH_DEEPER**depth, 0.0) if load else (0.0, -alone(drafting, demand)[1])
 
     depth = guess = guess if guess in drafts.depths else drafts.depths[0]
