@@ -12,6 +12,7 @@ import time
 import traceback
 from pathlib import Path
 
+from log_samples import LOGS
 from model_samples import TINY, write_gguf
 from test_profiles import VERSION_1
 
@@ -62,6 +63,7 @@ def targets(folder):
         "config.json": ([json.dumps(each).encode() for each in (TINY, experts)], answer),
         "model.gguf": ([(folder / "seed.gguf").read_bytes()], answer),
         "trace.csv": ([example("requests.csv", 12), MOONCAKE.encode()], trace),
+        "log.jsonl": ([text.encode() for text in LOGS.values()], trace),
         "report.json": ([example("bench-c16.json"), LLAMA_BENCH.encode()], read_report),
         "profile.toml": ([VERSION_1.encode()], lambda path: answer(profile=path)),
         "hardware.toml": ([example("hardware.toml")], lambda path: answer(hardware=path)),

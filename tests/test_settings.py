@@ -32,7 +32,9 @@ ARGUMENTS = [
 
 @pytest.mark.parametrize(("function", "parameter"), ARGUMENTS)
 def test_an_argument_of_the_library_has_a_row_with_its_default_and_limits(function, parameter):
-    row = SETTINGS[parameter.name]
+    row = SETTINGS[
+        f"trace_{parameter.name}" if (function, parameter.name) == (Workload.from_trace, "model") else parameter.name
+    ]
     assert parameter.default in (row.default, None, parameter.empty)
     if row.limits is not None:
         low, high = row.limits

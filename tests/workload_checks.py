@@ -16,6 +16,7 @@ def checked_requests(workload):
         named = sum(tokens for _, tokens in request.pieces)
         assert max(1, named) <= request.input_tokens <= workload.longest_input
         assert request.input_tokens < request.input_tokens + request.output_tokens <= workload.longest_tokens
+        assert 0 <= request.cached_tokens <= (0 if request.pieces else request.input_tokens)
         answer = () if request.output_id is None else ((request.output_id, request.output_tokens),)
         assert not answer or named == request.input_tokens
         for content, tokens in request.pieces + answer:

@@ -18,6 +18,7 @@ from typing import Any, NamedTuple
 
 # Drawn afresh in each process, so that no user's text can hold it. It never outlives the making of a Note.
 _MARK = f"\0{os.urandom(8).hex()}\0"
+_ARGUMENTS = {"trace_model": "model"}  # where the library's name for a setting is not its key
 
 
 class Mention(NamedTuple):
@@ -27,7 +28,8 @@ class Mention(NamedTuple):
     value: str = ""
 
     def __str__(self) -> str:
-        return f"{self.key}={self.value}" if self.value else self.key
+        name = _ARGUMENTS.get(self.key, self.key)
+        return f"{name}={self.value}" if self.value else name
 
 
 class Note(str):

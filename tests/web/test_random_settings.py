@@ -55,7 +55,7 @@ BY_KEY = {
 # The library has these in another form, or takes them where the fronts refuse them for having no effect.
 FRONTS_ONLY = {
     *("bandwidth_gb_s", "tflops_16", "tflops_8", "stack", "memory_gb", "preset", "tier", "prices", "api_price"),
-    *("columns", "time_unit", "speed", "start_s", "duration_s", "spread_ticks"),
+    *("trace_model", "columns", "time_unit", "speed", "start_s", "duration_s", "spread_ticks"),
     *("tokens_per_day", "usd_per_kwh", "lifetime_years"),
 }
 

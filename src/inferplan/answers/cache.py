@@ -20,13 +20,14 @@ _MOST_REQUESTS = 1_000_000
 
 _NO_SHARING = (
     "This workload does not say what its prompts have in common, so reuse is unknown rather than zero. "
-    "A log can say so with session ids, document ids or block hashes."
+    "A log can say so with cached tokens, session ids, document ids or block hashes."
 )
 _NO_SHARING_ASKED = "These prompts share nothing. Add a system prompt, prefixes, turns or documents, or use a trace."
 _METHOD = (
     "One cache that starts empty, evicts what was least recently used and serves the very next request. "
     "An engine reuses less: it keeps whole blocks only, and running requests take room."
 )
+_LOGGED = "The log counts cached tokens without saying which, so a cache's size and blending cannot be judged."
 _BLEND = "Blending recomputes a share of what it reuses, and approximates the model's answer; quality is not predicted."
 _NO_DOCUMENTS = "This trace hashes fixed blocks and marks no documents, so its figures for blending are only a guide."
 
@@ -90,13 +91,15 @@ def reuse_by_size(workload: Workload, capacities: Sequence[int] | None = None) -
     sizes = None if capacities is None else [_capacity(size) for size in capacities]
     workload, sample_notes = _sample(workload)
     by_rule = dict(zip(RULES, _look_up(workload, RULES), strict=True))
-    if sizes is None:
+    if sizes is None and workload.replays_hits:
+        sizes = []
+    elif sizes is None:
         sizes = _round_sizes(max(lookups.capacity_for(1.0) or 0 for lookups in by_rule.values()))
     return {
         rule: CacheCurve(
             _analysis(workload, rule, None, lookups, sample_notes),
             tuple(CachePoint(size, *lookups.shares(size)) for size in sizes),
-            lookups.capacity_for(0.9),
+            None if workload.replays_hits else lookups.capacity_for(0.9),
         )
         for rule, lookups in by_rule.items()
     }
@@ -153,6 +156,8 @@ def _notes(workload: Workload, reuse: str) -> list[str]:
     if not workload.has_sharing:
         is_recorded = workload.is_trace or workload.to_dict()["preset"]
         return [_NO_SHARING if is_recorded else _NO_SHARING_ASKED]
+    if workload.replays_hits:
+        return [_LOGGED]
     if not reuse.startswith("blend"):
         return [_METHOD]
     return [_METHOD, _BLEND, _NO_DOCUMENTS] if workload.block_tokens else [_METHOD, _BLEND]

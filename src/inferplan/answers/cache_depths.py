@@ -14,7 +14,7 @@ import numpy as np
 from inferplan.workloads import Piece, Request
 from inferplan.workloads.arrays import Flags, Floats, Ints
 
-_UNIQUE = -1
+_UNIQUE, _GRANTED = -1, -2
 
 
 @dataclass(frozen=True)
@@ -66,6 +66,8 @@ def look_up(requests: Sequence[Request], rules: Sequence[str], block_tokens: int
 
     def under(rule: str) -> Lookups:
         uses, needs = found(not rule.startswith("blend"))
+        # A hit that a request brings with it is found in any cache that has room for it.
+        needs = np.where(uses.is_granted, uses.tokens, needs)
         if rule == "blend-first-miss":
             needs = _until_first_miss(needs, uses.requests)
         elif rule == "off":
@@ -83,25 +85,28 @@ class _Uses:
     tokens: Ints
     requests: Ints  # the request that each belongs to
     is_prompt: Flags
+    is_granted: Flags
 
 
 def _list_uses(requests: Sequence[Request]) -> _Uses:
     rows = [_stored_pieces(request) for request in requests]
     flat = np.fromiter(itertools.chain.from_iterable(itertools.chain.from_iterable(rows)), dtype=np.int64)
     ids, tokens = flat[0::2].copy(), flat[1::2]
-    unique = np.flatnonzero(ids == _UNIQUE)
-    ids[unique] = ids.max() + 1 + np.arange(len(unique))
+    is_granted = ids == _GRANTED
+    unique = np.flatnonzero((ids == _UNIQUE) | is_granted)
+    ids[unique] = max(0, ids.max() + 1) + np.arange(len(unique))
     sizes = np.array([len(row) for row in rows])
     ends = np.cumsum(sizes)
     is_prompt = np.ones(len(ids), dtype=bool)
     is_prompt[ends[[request.output_id is not None for request in requests]] - 1] = False
     keys = np.unique(ids, return_inverse=True)[1]
-    return _Uses(keys, tokens, np.repeat(np.arange(len(rows)), sizes), is_prompt)
+    return _Uses(keys, tokens, np.repeat(np.arange(len(rows)), sizes), is_prompt, is_granted)
 
 
 def _stored_pieces(request: Request) -> tuple[Piece, ...]:
-    rest = request.input_tokens - sum([tokens for _, tokens in request.pieces])
-    pieces = (*request.pieces, (_UNIQUE, rest)) if rest > 0 else request.pieces
+    known = ((_GRANTED, request.cached_tokens),) if request.cached_tokens else request.pieces
+    rest = request.input_tokens - sum([tokens for _, tokens in known])
+    pieces = (*known, (_UNIQUE, rest)) if rest > 0 else known
     return pieces if request.output_id is None else (*pieces, (request.output_id, request.output_tokens))
 
 

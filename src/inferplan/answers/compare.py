@@ -147,6 +147,8 @@ def compare_caches(
     if not workload.has_sharing:
         raise InferplanError("caches cannot be compared on a workload that does not say what its prompts share")
     variants, notes = _variants(deployment)
+    if workload.replays_hits:  # they are the same in any cache
+        variants, notes = {name: variants[name] for name in ("off", "prefix")}, []
     fewest, longest = _CAPACITY_REQUESTS
     filling = max(_requests_to_fill(variant, workload) for _, variant in variants.values())
     enough = min(longest, max(2 * fewest, _FILLS * filling))

@@ -145,7 +145,8 @@ class Question:
             raise refusal("think_s", f"is the pause of {setting('users')}, and none are given")
         if "trace" in given:
             _allow_only(given, "trace", *_REPLAY, *_PACE, "burstiness")
-            replay = self.sources.trace(given["trace"], **self.stated(*_REPLAY, "requests"))
+            options = self.stated(*_REPLAY, "requests")
+            replay = self.sources.trace(given["trace"], model=options.pop("trace_model", None), **options)
             paced = replay.with_load(**self.stated("rate", "users", "seed", "think_s"))
             return replace(paced, **self.stated("burstiness"))
         if stray := self.stated(*_REPLAY):

@@ -23,6 +23,8 @@ def report(curves: Mapping[str, CacheCurve], comparison: CacheComparison | None)
         return _compared(curves, comparison)
     headline: list[Piece] = ["an unbounded prefix cache would reuse ", strong(f"{prefix.token_share:.1%}")]
     headline += [" of the prompt tokens, and CacheBlend ", strong(f"{blend.token_share:.1%}")]
+    if prefix.workload.replays_hits:
+        headline = ["the log found ", strong(f"{prefix.token_share:.1%}"), " of the prompt tokens in a cache"]
     advice = f"To see whether that pays in speed and cost, add a model and {setting('hardware')}."
     lead = [Note("no_deployment", advice)]
     return Report(
@@ -31,7 +33,7 @@ def report(curves: Mapping[str, CacheCurve], comparison: CacheComparison | None)
         headline,
         lead=lead,
         asked=asked,
-        body=[_reuse(curves)],
+        body=_reuse(curves),
         warnings=prefix.workload.warnings,
         notes=blend.notes,
     )
@@ -59,7 +61,7 @@ def _compared(curves: Mapping[str, CacheCurve], comparison: CacheComparison) -> 
         body=[
             Section("Caches, on the same requests", [Table("Caches", headers, rows, drop=(4, 2))]),
             simulate.percentiles_section({option.title: option.simulation for option in options}),
-            _reuse(curves),
+            *_reuse(curves),
         ],
         evidence={"": run.evidence},
         warnings=comparison.warnings,
@@ -67,8 +69,10 @@ def _compared(curves: Mapping[str, CacheCurve], comparison: CacheComparison) -> 
     )
 
 
-def _reuse(curves: Mapping[str, CacheCurve]) -> Section:
+def _reuse(curves: Mapping[str, CacheCurve]) -> list[Section]:
     rules = list(curves.values())
+    if rules[0].unbounded.workload.replays_hits:
+        return []
     rows = [
         [f"{points[0].capacity_tokens:,} tokens", *(f"{point.token_share:.1%}" for point in points)]
         for points in zip(*(curve.points for curve in rules), strict=True)
@@ -82,4 +86,4 @@ def _reuse(curves: Mapping[str, CacheCurve]) -> Section:
     ]
     chart = Charts(lambda: [Chart("reuse", reuse_curves(curves), "Reuse against the size of the cache, for each rule")])
     table = Table("Reuse", ["Reused, by cache size", *curves], rows, drop=(3,))
-    return Section("Reuse against the size of the cache", [chart, table])
+    return [Section("Reuse against the size of the cache", [chart, table])]

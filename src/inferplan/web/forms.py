@@ -131,9 +131,8 @@ class _PageSources(Sources):
             )
         except InferplanError as error:
             # A setting that was left blank may be the cure, but the file is the cause.
-            raise InferplanError(
-                embed(error), argument=error.argument if error.argument in options else "trace"
-            ) from None
+            is_given = error.argument in options or error.argument == "trace_model"
+            raise InferplanError(embed(error), argument=error.argument if is_given else "trace") from None
 
     def admit(self, deployment: Deployment, workload: Workload) -> None:
         sizes = {

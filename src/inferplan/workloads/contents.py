@@ -10,12 +10,14 @@ from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from inferplan import checks
+import numpy as np
+
+from inferplan import checks, units
 from inferplan.errors import InferplanError
-from inferplan.notes import Note
+from inferplan.notes import Note, setting
 from inferplan.workloads import columns
 from inferplan.workloads.request import MAX_PIECES, Piece
-from inferplan.workloads.table import Table
+from inferplan.workloads.table import Table, is_blank
 from inferplan.workloads.trace import Prompt, Trace
 
 Name = int | str
@@ -25,7 +27,7 @@ PartLengths = Callable[[], dict[Name, int]]
 _BLOCK_SIZES = (512, 16, 256, 128, 64, 32, 1024, 2048, 4096, 8, 4, 2, 1)  # Mooncake's and Bailian's first
 _RAGPULSE_ORDER = ("sysprompt", "passagesids", "history", "websearch", "userinput")
 _WHOLE = re.compile(r"(0|-?[1-9][0-9]{0,30})(\.0)?")
-_NOTHING = {"", "null", "none", "nan", "n/a", "na", "-", "\\n"}
+_LEAST_DEPTH, _MOST_DEPTH = 8, 400  # the pieces of a chat that are followed one by one, two to a turn
 
 
 class Pieces(dict[tuple[Hashable, int], Piece]):
@@ -69,8 +71,7 @@ class Content:
         if self.named is None:
             return trace
         chats = [self.sessions[row] if self.sessions else None for row in rows]
-        prompts, output_ids = _chat_prompts(trace, [self.named[row] for row in rows], chats)
-        return replace(trace, prompts=prompts, output_ids=output_ids)
+        return _with_chats(trace, [self.named[row] for row in rows], chats)
 
 
 def has_named_parts(table: Table) -> bool:
@@ -88,11 +89,16 @@ def read(table: Table, inputs: list[int], part_lengths: PartLengths) -> Content:
 
     notes = []
     named: list[Named] = [[]] * len(inputs)
-    if "documents" in table.cells:
+    if "documents" in table.cells and _counts_documents(table):
+        header = checks.quoted(table.header_of["documents"])
+        advice = f"If they are ids, give {setting('columns')}, as documents=NAME."
+        notes.append(Note("document_counts", f"{header} is read as a count, which says nothing of reuse. {advice}"))
+    elif "documents" in table.cells:
         named, estimated = _documents(table, inputs)
         _check_fit(table, named, inputs)
-        notes.append(Note("document_order", "Documents are taken to open the prompt, in the order listed."))
-        if estimated:
+        if any(named):
+            notes.append(Note("document_order", "Documents are taken to open the prompt, in the order listed."))
+        if any(named) and estimated:
             text = (
                 "The log has no column of document lengths, so each prompt is split evenly among its documents and "
                 "its own text. A document gets the smallest length that this gives it."
@@ -102,8 +108,16 @@ def read(table: Table, inputs: list[int], part_lengths: PartLengths) -> Content:
     if any(session is not None for session in sessions):
         text = "A turn is taken to start with its session's last prompt and answer, if it is long enough to hold them."
         note = Note("session_history", text)
-        return Content(named=named, sessions=sessions, notes=(*notes, note) if any(named) else (note,))
-    return Content(named=named, notes=tuple(notes)) if any(named) else Content()
+        return Content(named=named, sessions=sessions, notes=(*notes, note))
+    return Content(named=named if any(named) else None, notes=tuple(notes))
+
+
+def _counts_documents(table: Table) -> bool:
+    """One bare number in each row, under a name that does not say "id"."""
+    if "documents" in table.named or columns.squashed(table.header_of["documents"]).endswith(("id", "ids")):
+        return False
+    cells = [cell for cell in table.cells["documents"] if not is_blank(cell)]
+    return bool(cells) and all(_WHOLE.fullmatch(str(cell).strip()) for cell in cells)
 
 
 def _read_parts(table: Table, inputs: list[int], lengths: Mapping[Name, int]) -> Content:
@@ -135,7 +149,7 @@ def _list(table: Table, role: str, row: int, between: str | None) -> list[Any]:
     if not isinstance(cell, str | None):
         raise table.bad_cell(role, row, "a list")
     text = (cell or "").strip()
-    if text.lower() in _NOTHING:
+    if is_blank(text):
         return []
     return [item for part in text.strip("[]{}").split(between) if (item := part.strip(" \t\u00a0'\""))]
 
@@ -241,17 +255,21 @@ def _sessions(table: Table) -> list[Name | None]:
     for row, cell in enumerate(cells):
         if isinstance(cell, list | dict):
             raise table.bad_cell("session", row, "an id")
-    return [None if str(cell).strip().lower() in _NOTHING else _name(cell) for cell in cells]
+    return [None if is_blank(cell) else _name(cell) for cell in cells]
 
 
-def _chat_prompts(
-    trace: Trace, named: Sequence[Named], chats: Sequence[Name | None]
-) -> tuple[list[Prompt], list[int | None]]:
-    """Prompts in which a turn starts with the session's last prompt and answer, wherever it is long enough to."""
+def _with_chats(trace: Trace, named: Sequence[Named], chats: Sequence[Name | None]) -> Trace:
+    """Prompts in which a turn starts with the session's last prompt and answer, wherever it is long enough to.
+
+    A turn lists a piece or two for each turn before it, which is quadratic. So past a depth it lists none, and its
+    history is granted as a hit.
+    """
     inputs, outputs = trace.inputs.tolist(), trace.outputs.tolist()
+    deepest = max(_LEAST_DEPTH, min(_MOST_DEPTH, MAX_PIECES // len(inputs)))
     pieces = Pieces()
     prompts: list[Prompt] = []
     output_ids: list[int | None] = [None] * len(inputs)
+    hits = [0] * len(inputs)
     latest: dict[Name | None, tuple[int, int]] = {}  # a session's last row, and the tokens of it that no piece names
     listed = 0
     for row, chat in enumerate(chats):
@@ -259,10 +277,13 @@ def _chat_prompts(
         unnamed = inputs[row] - _tokens(prompt)
         if chat is not None and chat in latest:
             before, rest = latest[chat]
-            added = tuple([piece for piece in prompt if piece not in prompts[before]])
+            added = () if hits[before] else tuple([piece for piece in prompt if piece not in prompts[before]])
             room = inputs[row] - inputs[before] - _tokens(added)
             # Reasoning is often left out of the next turn. But with documents, growth alone may be mere chance.
-            if room >= (outputs[before] if prompt else 0):
+            goes_on = room >= (outputs[before] if prompt else 0)
+            if goes_on and (hits[before] or len(prompts[before]) >= deepest):
+                prompt, hits[row] = (), inputs[before] + outputs[before] * (room >= outputs[before])
+            elif goes_on:
                 history = prompts[before] = (*prompts[before], pieces.fresh(rest)) if rest else prompts[before]
                 if room >= outputs[before]:
                     history, room = (*history, pieces.fresh(outputs[before])), room - outputs[before]
@@ -273,7 +294,11 @@ def _chat_prompts(
         if (listed := listed + len(prompt)) > MAX_PIECES:
             message = f"the prompts of {trace.name} come to over {MAX_PIECES:,} pieces; cut out the part that matters"
             raise InferplanError(message)
-    return prompts, output_ids
+    trace = replace(trace, prompts=prompts, output_ids=output_ids)
+    if not (deep := len(hits) - hits.count(0)):
+        return trace
+    text = f"Late in long chats, {units.plural(deep, 'turn')} are taken to find their history cached on any replica."
+    return replace(trace, hits=np.array(hits), notes=(*trace.notes, Note("long_chats", text)))
 
 
 def _tokens(prompt: Prompt) -> int:

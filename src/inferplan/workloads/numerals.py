@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from inferplan import checks, units
+from inferplan import checks
+from inferplan.errors import InferplanError
 from inferplan.workloads import columns
 from inferplan.workloads.arrays import Floats, Ints
 from inferplan.workloads.table import Table
@@ -21,29 +22,39 @@ _DECIMAL = re.compile(r"[-+]?(\d+([.,]\d*)?|[.,]\d+)([eE][-+]?\d{1,3})?")
 _OTHER_MARK = {",": ".", ".": ","}
 
 
-def token_counts(table: Table, role: str) -> Ints:
+def token_counts(table: Table, role: str, most: int, of: str = "tokens") -> Ints:
+    """0 for an empty cell, and throughout if there is no such column."""
+    if role not in table.cells:
+        return np.zeros(len(table), dtype=np.int64)
     values = numbers(table, role, whole=True)
-    good = (values >= 0) & (values <= units.MAX_TOKENS) & (values == np.floor(values))
+    if np.isnan(values).any():
+        values[table.blank(role)] = 0
+    good = (values >= 0) & (values <= most) & (values == np.floor(values))
     if not good.all():
-        raise table.bad_cell(role, int(np.argmin(good)), f"a whole number of tokens, at most {units.MAX_TOKENS:,}")
+        raise table.bad_cell(role, int(np.argmin(good)), f"a whole number of {of}, at most {most:,}")
     return values.astype(np.int64)
 
 
-def numbers(table: Table, role: str, *, whole: bool) -> Floats:
-    """A column as floats, with NaN for what is no number."""
+def numbers(table: Table, role: str, *, whole: bool, refuse: bool = True) -> Floats:
+    """A column as floats, with NaN for what is no number. Unless it may `refuse`, a doubtful column is all NaN."""
     cells = table.cells[role]
     kinds = set(map(type, cells))
     try:
-        if kinds <= {int, float}:
+        if kinds <= {int, float, type(None)}:
             return np.array(cells, dtype=float)
         if kinds == {str} and _is_plain(cells, dots=not whole and table.delimiter != ";"):
-            return np.array(list(map(float, cells)))
+            return np.array([float(cell or math.nan) for cell in cells])
         if kinds == {str} and _has_plain_decimal_commas(cells):
             return np.array([float(cell.replace(",", ".")) for cell in cells])
     except (ValueError, OverflowError):
         pass
     texts = [_tidy(cell) for cell in cells]
-    group_mark = _group_mark(table, role, texts, whole)
+    try:
+        group_mark = _group_mark(table, role, texts, whole)
+    except InferplanError:
+        if refuse:
+            raise
+        return np.full(len(cells), np.nan)
     return np.array([_number(text, group_mark) for text in texts])
 
 

@@ -2,7 +2,7 @@
 
 import fnmatch
 from collections.abc import Iterable, Mapping
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -10,10 +10,15 @@ import numpy as np
 from inferplan import checks, files, settings, units
 from inferplan.errors import InferplanError
 from inferplan.notes import Note, setting
-from inferplan.workloads import columns, contents, numerals, times
-from inferplan.workloads.arrays import Floats, collector_paused
-from inferplan.workloads.table import Table, read_table
+from inferplan.workloads import buckets, columns, contents, latencies, rows, times, usage
+from inferplan.workloads.arrays import Floats, Ints, collector_paused
+from inferplan.workloads.contents import Content
+from inferplan.workloads.exports import Skip
+from inferplan.workloads.frames import Frame
+from inferplan.workloads.parsing import read_frame, read_table
+from inferplan.workloads.table import Table
 from inferplan.workloads.trace import Trace
+from inferplan.workloads.usage import Usage
 
 LIMIT_MIB = 512
 _MAIN_FILE, _SIDE_FILES = "0_trace.jsonl*", "[1-5]_*.jsonl*"  # RAGPulse's
@@ -23,14 +28,31 @@ _LONG_ENOUGH = 30  # gaps, for one of them to stand out
 _SHORTEST_RUN = 100  # rows; a shorter one is rows out of order, not a recording of its own
 
 
-def read_file(path: files.PathLike, names: columns.ColumnNames, time_unit: str | None) -> Trace:
+@dataclass(frozen=True)
+class Options:
+    """How to read a log."""
+
+    model: str | None
+    named: Mapping[str, str]  # the user's names for columns, by role
+    unwanted: set[str]  # the roles to do without
+    time_unit: str | None
+
+    @classmethod
+    def of(cls, model: str | None, names: columns.ColumnNames, time_unit: str | None) -> "Options":
+        given = columns.parse(names)
+        unwanted = {role for role, name in given.items() if name == columns.NO_COLUMN} - set(columns.REQUIRED)
+        named = {role: name for role, name in given.items() if role not in unwanted}
+        return cls(model, named, unwanted, times.parse_unit(time_unit))
+
+
+def read_file(path: files.PathLike, options: Options) -> Trace:
     file = _trace_file(path)
 
     def part_lengths() -> dict[contents.Name, int]:
         sides = sorted(set(file.parent.glob(_SIDE_FILES)) - {file})
         return _part_lengths((files.read_text(side, limit_mib=LIMIT_MIB), str(side)) for side in sides)
 
-    trace = read_log(files.read_text(file, limit_mib=LIMIT_MIB), str(file), names, time_unit, part_lengths)
+    trace = read_log(files.read_text(file, limit_mib=LIMIT_MIB), str(file), options, part_lengths)
     return replace(trace, name=file.name, path=Path(path).expanduser().absolute())
 
 
@@ -66,43 +88,96 @@ def _trace_file(path: files.PathLike) -> Path:
 
 
 @collector_paused()
-def read_log(
-    text: str, name: str, names: columns.ColumnNames, time_unit: str | None, part_lengths: contents.PartLengths = dict
-) -> Trace:
-    time_unit = times.parse_unit(time_unit)
-    table = read_table(text, name, columns.parse(names))
-    if "time" not in table.cells and "date" in table.cells:
-        table.cells["time"], table.header_of["time"] = table.cells.pop("date"), table.header_of.pop("date")
-    inputs, outputs = numerals.token_counts(table, "input"), numerals.token_counts(table, "output")
-    content = contents.read(table, inputs.tolist(), part_lengths)
+def read_log(text: str, name: str, options: Options, part_lengths: contents.PartLengths = dict) -> Trace:
+    return _trace_of(read_table(text, name, options.named), options, part_lengths)
 
-    served = np.flatnonzero((inputs > 0) & (outputs > 0))
-    if not len(served):
-        raise InferplanError(f"{name} holds no request with both input and output tokens")
-    notes = _column_notes(table)
-    if len(served) < len(inputs):
-        failed = units.plural(len(inputs) - len(served), "row")
-        notes.append(Note("failed_rows", f"Left out {failed} with 0 tokens in or out, as failed."))
 
-    times_s = np.zeros(len(inputs))
-    order = served
+@collector_paused()
+def read_rows(frame: Frame, options: Options) -> Trace:
+    return _trace_of(read_frame(frame, options.named), options, dict)
+
+
+def _trace_of(table: Table, options: Options, part_lengths: contents.PartLengths) -> Trace:
+    # Cached tokens may have to be added to the prompt, even where their hits are not wanted.
+    for role in options.unwanted - {"cached"}:
+        table.forget(role)
+    column_notes = _choose_time(table)
+    buckets.settle_column(table)
+    served, counts, model_notes = _served(table, options.model)
+    notes = [*rows.left_out_notes(table), *column_notes, *model_notes, *served.notes]
+
+    content = Content()
+    has_hits = served.cached is not None and served.cached.any() and "cached" not in options.unwanted
+    if counts is None and (not has_hits or "blocks" in table.cells):
+        content = contents.read(table, served.inputs.tolist(), part_lengths)
+    times_s = np.zeros(len(table))
     if "time" in table.cells:
-        times_s = times.arrival_times(table, time_unit, _usual_time_unit(table, content))
+        times_s = times.arrival_times(table, options.time_unit, _usual_time_unit(table, content))
         times_s, run_notes = _join_runs(table, times_s)
         notes += run_notes
-        if len(times_s) > 1 and not times_s.any():
-            advice = f"Give {setting('rate')} or {setting('users')} to send them over time."
-            notes.append(Note("no_times", f"Every row has the same time, so all requests come at once. {advice}"))
+    until_end_ms = latencies.since_arrival_ms(table, "end", options.time_unit)
+    if counts is None:
+        buckets.refuse_bare_periods(table, times_s, until_end_ms)
+        measured = latencies.read(table, until_end_ms, options.time_unit)
+        trace = _in_order(table, served, Content() if has_hits else content, times_s, measured)
+    else:
+        trace = buckets.spread_out(table, served, counts, times_s, until_end_ms)
+    if "time" in table.cells and len(trace) > 1 and not trace.duration_s:
+        advice = f"Give {setting('rate')} or {setting('users')} to send them over time."
+        notes.append(Note("no_times", f"Every row has the same time, so all requests come at once. {advice}"))
+    return replace(trace, hits=trace.logged_hits if has_hits else trace.hits, notes=(*notes, *trace.notes))
+
+
+def _served(table: Table, model: str | None) -> tuple[Usage, Ints | None, list[str]]:
+    """Leaves in the table the requests that were answered, each once. Gives their tokens, how many requests each row
+    stands for if it is a sum, and notes on their models."""
+    if model is not None:
+        rows.keep_model(table, model)
+    rows.drop_failures_and_totals(table)
+    if (counts := buckets.counts_of(table)) is not None:
+        table.drop((counts == 0) & ~table.blank("requests") | table.blank("requests") & table.blank("input"), None)
+        counts = buckets.counts_of(table)
+    models, names = rows.models_of(table)
+    inputs, outputs, cached, notes = usage.read(table, models, names)
+    repeated = rows.repeats(table, inputs, outputs)
+    failed = ((inputs == 0) | (outputs == 0)) & ~repeated
+    table.left_out[Skip.REPEAT] += int(repeated.sum())
+    table.left_out[Skip.FAILED] += int(failed.sum())
+    kept = ~(repeated | failed)
+    if not kept.any():
+        raise InferplanError(f"{table.name} holds no request with both input and output tokens and no error")
+    table.drop(~kept, None)
+    if counts is not None and not (counts := counts[kept]).all():
+        raise table.bad_cell("requests", int(np.argmin(counts)), "a number of requests")
+    served = Usage(inputs[kept], outputs[kept], None if cached is None else cached[kept], notes)
+    if model is None:
+        return served, counts, rows.model_notes(models[kept], names, counts)
+    return served, counts, [Note("one_model", f"Only the requests to {checks.quoted(names[-1])} are read.")]
+
+
+def _in_order(
+    table: Table, served: Usage, content: Content, times_s: Floats, measured: tuple[dict[str, Floats], list[str]]
+) -> Trace:
+    inputs, outputs, cached, _ = served
+    order = np.arange(len(table))
+    if "time" in table.cells:
         # Ties are broken by content, so that the order of the rows does not matter, and not by length, which would
         # put the short requests of every burst first.
         ties = content.tie_breaks() or ((inputs * 40503 + outputs) * 2654435761 % 65521)
-        order = served[np.lexsort([np.asarray(key)[served] for key in (outputs, inputs, ties, times_s)])]
-    trace = Trace(name, np.round(times_s[order] - times_s[order[0]], 6), inputs[order], outputs[order])
+        order = np.lexsort([outputs if cached is None else cached, outputs, inputs, np.asarray(ties), times_s])
+    trace = Trace(
+        table.name,
+        np.round(times_s[order] - times_s[order[0]], 6),
+        inputs[order],
+        outputs[order],
+        logged_hits=None if cached is None else cached[order],
+        latencies={name: values[order] for name, values in measured[0].items()},
+    )
     trace = content.added_to(trace, order.tolist())
-    return replace(trace, notes=(*notes, *trace.notes))
+    return replace(trace, notes=(*measured[1], *trace.notes))
 
 
-def _usual_time_unit(table: Table, content: contents.Content) -> str | None:
+def _usual_time_unit(table: Table, content: Content) -> str | None:
     """The unit of a published format's bare numbers."""
     if columns.squashed(table.header_of["time"]) != "timestamp":
         return None
@@ -114,17 +189,23 @@ def _usual_time_unit(table: Table, content: contents.Content) -> str | None:
     return "ms" if is_mooncake else None
 
 
-def _column_notes(table: Table) -> list[Note]:
-    notes = []
-    if "time" not in table.cells:
+def _choose_time(table: Table) -> list[str]:
+    """Leaves the arrivals under the role "time". Beside dates that have a clock, `time_ms` is something else."""
+    notes: list[str] = []
+    header = table.header_of.get("time")
+    if "date" in table.cells and (header is None or times.are_dates_the_arrivals(table)):
+        table.rename("date", "time")
+        if header is not None:
+            text = f"Arrivals are read from {checks.quoted(table.header_of['time'])}, not {checks.quoted(header)}"
+            notes.append(Note("time_column", f"{text}; {setting('columns')} can name either as the time."))
+    elif table.is_batch and header is None:
+        notes.append(Note("no_times", "These are the results of a batch, so all requests come at once."))
+    elif header is None:
         text = f"No time column was found ({setting('columns')} can name one), so all requests come at once."
         notes.append(Note("no_times", text))
-    elif columns.words(table.header_of["time"])[:1] == ["time"] and columns.unit_in(table.header_of["time"]):
+    elif columns.words(header)[:1] == ["time"] and columns.unit_in(header):
         text = "The time column is read as when each request arrived, not as how long it took."
         notes.append(Note("time_column", text))
-    if table.has("inputtokens", "cachereadinputtokens"):
-        text = "Anthropic's input_tokens leaves out cached tokens: if this log does too, add them to it first."
-        notes.append(Note("cached_left_out", text))
     return notes
 
 
@@ -171,4 +252,4 @@ def select(trace: Trace, speed: float, start_s: float | None, duration_s: float 
         notes.append(Note("long_pause", f"One pause of {pause} is most of the trace, so its mean rate says little."))
     if speed != 1:
         notes.append(Note("trace_speed", f"Replayed at {speed:g} times the recorded pace."))
-    return replace(trace, times_s=times_s / speed, notes=tuple(notes))
+    return replace(trace, times_s=times_s / speed, speed=speed, notes=tuple(notes))

@@ -11,7 +11,7 @@ from inferplan.errors import InferplanError
 from inferplan.notes import setting
 from inferplan.workloads import columns, numerals
 from inferplan.workloads.arrays import Floats
-from inferplan.workloads.table import Table
+from inferplan.workloads.table import Table, is_blank
 
 _UNIX_RANGE_S = (1.2e9, 4.1e9)  # 2008 to 2099
 _DAY_S = 86400
@@ -33,6 +33,7 @@ _MOMENTS = [
     *(re.compile(rf"(?:[a-z]{{3,9}},? )?{date}(?:(?:[\st:,@]+|\sat\s){_CLOCK})?") for date in _DATES),
     _CLOCK_ONLY,
 ]
+_PAST_MIDNIGHT = re.compile(r"(?<![\d:+-])(?!00:00(?!:\d[1-9]|:[1-9]))\d{1,2}:\d\d|^\d{10}")  # or a Unix time
 _ROUNDED = re.compile(r"\d[.,](\d{1,6})E\+(09|1\d)")
 
 
@@ -56,6 +57,28 @@ def arrival_times(table: Table, time_unit: str | None, usual_unit: str | None) -
         message = f"{table.name} lasts under a microsecond; check {setting('time_unit')}"
         raise InferplanError(message, argument="time_unit")
     return seconds.round(6)
+
+
+def are_dates_the_arrivals(table: Table) -> bool:
+    """In a log with both `date` and a column such as `time_ms`, which may be a clock, an offset or a latency."""
+    if "time" in table.named or not columns.is_vague_time(table.header_of["time"]):
+        return False
+    dates = {str(cell).strip() for cell in table.cells["date"] if not is_blank(cell)}
+    if len(dates) < 2:
+        return False
+    values = numerals.numbers(table, "time", whole=False, refuse=False)
+    if np.mean(values >= _UNIX_RANGE_S[0]) > 0.5:
+        return False
+    if any(_PAST_MIDNIGHT.search(date) for date in dates):
+        return True
+    if np.mean(np.isfinite(values)) > 0.5 and (np.diff(values) < 0).any():
+        raise InferplanError(
+            f"{table.name}: {checks.quoted(table.header_of['date'])} has no time of day, and "
+            f"{checks.quoted(table.header_of['time'])} may be how long requests took; choose with "
+            f"{setting('columns')}, as time=NAME",
+            argument="columns",
+        )
+    return False
 
 
 def _from_numbers(table: Table, time_unit: str | None, usual_unit: str | None) -> Floats:

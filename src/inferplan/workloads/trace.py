@@ -3,7 +3,7 @@
 import itertools
 from collections import Counter
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -13,6 +13,7 @@ import numpy as np
 from inferplan import units
 from inferplan.notes import Note
 from inferplan.workloads.arrays import Floats, Ints, collector_paused, listed
+from inferplan.workloads.observed import Observed, ObservedLatency
 from inferplan.workloads.request import Piece, Request
 
 Prompt = tuple[Piece, ...]
@@ -33,6 +34,10 @@ class Trace:
     output_ids: list[int | None] | None = None
     block_tokens: int | None = None  # where the pieces are blocks of one size
     names_whole_prompts: bool = False  # what the pieces leave over is the chat template, not unique text
+    logged_hits: Ints | None = None  # the cached tokens of each prompt, where the log gives them
+    hits: Ints | None = None  # those that any cache grants in a replay; such a prompt has no pieces
+    latencies: Mapping[str, Floats] = field(default_factory=dict)  # as measured, by the names of `Observed`
+    speed: float = 1.0  # how much faster than recorded the times are
     notes: tuple[str, ...] = ()
     path: Path | None = None  # absolute; None for an upload
     read_with: Mapping[str, Any] | None = None  # the settings that give these rows again, where any do
@@ -53,6 +58,7 @@ class Trace:
             and np.array_equal(self.times_s, other.times_s)
             and np.array_equal(self.inputs, other.inputs)
             and np.array_equal(self.outputs, other.outputs)
+            and np.array_equal(self._hits_or_none, other._hits_or_none)
         )
 
     @property
@@ -74,7 +80,31 @@ class Trace:
 
     @property
     def has_sharing(self) -> bool:
-        return self.prompts is not None
+        return self.prompts is not None or self.hits is not None
+
+    @property
+    def replays_logged_hits(self) -> bool:
+        return self.prompts is None and self.hits is not None
+
+    @property
+    def cached_share(self) -> float | None:
+        return None if self.logged_hits is None else float(self.logged_hits.sum() / self.inputs.sum())
+
+    @property
+    def observed(self) -> Observed | None:
+        if not self.latencies:
+            return None
+        values_ms = dict(self.latencies)
+        if {"e2e_ms", "ttft_ms"} <= values_ms.keys():
+            decoding_ms = values_ms["e2e_ms"] - values_ms["ttft_ms"]
+            gaps = np.where((self.outputs > 1) & (decoding_ms > 0), self.outputs - 1, np.nan)
+            values_ms["tpot_ms"] = decoding_ms / gaps
+        latencies: dict[str, Any] = {name: ObservedLatency.of(values) for name, values in values_ms.items()}
+        return Observed(rate=self.rate and self.rate / self.speed, hit_rate=self.cached_share, **latencies)
+
+    @property
+    def _hits_or_none(self) -> Ints:
+        return np.zeros_like(self.inputs) if self.hits is None else self.hits
 
     @property
     def pieces_each(self) -> float:
@@ -94,6 +124,9 @@ class Trace:
             outputs=self.outputs[rows],
             prompts=self.prompts and self.prompts[rows],
             output_ids=self.output_ids and self.output_ids[rows],
+            logged_hits=None if self.logged_hits is None else self.logged_hits[rows],
+            hits=None if self.hits is None else self.hits[rows],
+            latencies={name: values[rows] for name, values in self.latencies.items()},
         )
 
     def busiest(self, count: int) -> "Trace":
@@ -133,12 +166,16 @@ class Trace:
             times *= count / rate / times[-1]
 
         columns = times.tolist(), listed(self.inputs[rows]), listed(self.outputs[rows])
-        if self.prompts is None:
+        if not self.has_sharing:
             return list(map(Request, *columns))
+        hits = listed(self._hits_or_none[rows])
+        if self.prompts is None:
+            return list(map(Request, *columns, itertools.repeat(()), itertools.repeat(None), hits))
         prompts = self._merged if merge and self.block_tokens else self.prompts
         output_ids = self.output_ids or [None] * len(self)
         picked = rows.tolist()
-        requests = list(map(Request, *columns, (prompts[row] for row in picked), (output_ids[row] for row in picked)))
+        texts = (prompts[row] for row in picked), (output_ids[row] for row in picked)
+        requests = list(map(Request, *columns, *texts, hits))
         if count > len(self):
             self._refresh_ids(requests)
         return requests
@@ -172,11 +209,11 @@ class Trace:
         )
         stride = max(ids) + 1
         for index in range(len(self), len(requests)):
-            arrival_s, inputs, outputs, pieces, output_id, _ = requests[index]
+            arrival_s, inputs, outputs, pieces, output_id, hit = requests[index]
             shift = index // len(self) * stride
             pieces = tuple([(content + shift, tokens) for content, tokens in pieces])
             requests[index] = Request(
-                arrival_s, inputs, outputs, pieces, None if output_id is None else output_id + shift
+                arrival_s, inputs, outputs, pieces, None if output_id is None else output_id + shift, hit
             )
 
     @cached_property

@@ -1,7 +1,7 @@
 """A workload in words."""
 
 from inferplan import units
-from inferplan.notes import Note
+from inferplan.notes import Note, setting
 from inferplan.workloads.arrivals import Arrivals
 from inferplan.workloads.presets import Preset
 from inferplan.workloads.shape import Shape
@@ -52,6 +52,14 @@ def chat_notes(arrivals: Arrivals) -> list[Note]:
         text = "The run lasts only a few of those gaps, so it shows less reuse than steady traffic would."
         notes.append(Note("short_for_chats", text))
     return notes
+
+
+def hit_notes(cached_share: float) -> list[Note]:
+    text = (
+        f"Cache hits are the log's, {cached_share:.1%} of prompt tokens, whatever the router and the cache's size. "
+        f"They save computing but no memory. To do without them, give {setting('columns')} as cached=none."
+    )
+    return [Note("logged_hits", text)]
 
 
 def pace_notes(rate: float | None, logged_rate: float | None, slices: int) -> list[Note]:

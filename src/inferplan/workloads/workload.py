@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass, fields, replace
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 from inferplan import checks, files, units
 from inferplan.errors import InferplanError
@@ -14,6 +14,7 @@ from inferplan.records import Record, plain
 from inferplan.workloads import arguments, arrivals, presets, wording
 from inferplan.workloads.arrivals import Arrivals
 from inferplan.workloads.columns import ColumnNames, spelled
+from inferplan.workloads.frames import Frame, is_frame
 from inferplan.workloads.observed import Observed
 from inferplan.workloads.presets import Preset
 from inferplan.workloads.request import MAX_PIECES, Request
@@ -101,7 +102,8 @@ class Workload(Record):
     @classmethod
     def from_trace(
         cls,
-        path: files.PathLike,
+        path: "files.PathLike | Frame",
+        model: str | None = None,
         *,
         columns: ColumnNames = None,
         time_unit: str | None = None,
@@ -111,12 +113,20 @@ class Workload(Record):
         requests: int | None = None,
         spread_ticks: bool = False,
     ) -> "Workload":
-        """The requests of a CSV or JSON Lines log. `columns` names any that are not recognised: {"input": "size"}."""
+        """The requests of a log, in a file or a pandas or polars DataFrame: all of them, or those to one `model`.
+
+        `columns` names any that are not recognised: {"input": "size"}.
+        """
         from inferplan.workloads import reading
 
-        trace = reading.select(reading.read_file(path, columns, time_unit), speed, start_s, duration_s, spread_ticks)
-        stretch = {"speed": speed, "start_s": start_s, "duration_s": duration_s, "spread_ticks": spread_ticks}
-        return cls._of_trace(_read_with(trace, os.fspath(path), columns, time_unit, requests, stretch), requests)
+        options = reading.Options.of(model, columns, time_unit)
+        stretch: dict[str, Any] = {"speed": speed, "start_s": start_s, "duration_s": duration_s}
+        stretch["spread_ticks"] = spread_ticks
+        if is_frame(path):
+            return cls._of_trace(reading.select(reading.read_rows(path, options), **stretch), requests)
+        file = cast(files.PathLike, path)
+        trace = reading.select(reading.read_file(file, options), **stretch)
+        return cls._of_trace(_read_with(trace, os.fspath(file), model, columns, time_unit, requests, stretch), requests)
 
     @classmethod
     def from_trace_data(
@@ -124,6 +134,7 @@ class Workload(Record):
         data: bytes,
         name: str,
         *,
+        model: str | None = None,
         columns: ColumnNames = None,
         time_unit: str | None = None,
         speed: float = 1.0,
@@ -142,11 +153,12 @@ class Workload(Record):
         from inferplan.workloads import reading
 
         text = files.decode(data, name, limit_mib=limit_mib)
-        trace = reading.read_log(text, name, columns, time_unit, lambda: reading.side_lengths(beside or {}, limit_mib))
+        options = reading.Options.of(model, columns, time_unit)
+        trace = reading.read_log(text, name, options, lambda: reading.side_lengths(beside or {}, limit_mib))
         trace = reading.select(trace, speed, start_s, duration_s, spread_ticks)
         stretch = {"speed": speed, "start_s": start_s, "duration_s": duration_s, "spread_ticks": spread_ticks}
         return cls._of_trace(
-            _read_with(trace, path, columns, time_unit, requests, stretch) if path else trace, requests
+            _read_with(trace, path, model, columns, time_unit, requests, stretch) if path else trace, requests
         )
 
     @classmethod
@@ -159,7 +171,7 @@ class Workload(Record):
                 f"{setting('speed')}",
                 argument="time_unit",
             )
-        return cls(*trace.means, rate=trace.rate, requests=count, _trace=trace)
+        return cls(*trace.means, rate=trace.rate, requests=count, _trace=trace, _observed=trace.observed)
 
     def with_load(
         self,
@@ -235,6 +247,18 @@ class Workload(Record):
     def has_sharing(self) -> bool:
         """Whether anything is known, or made up, about the text that prompts have in common."""
         return self._source.has_sharing
+
+    @property
+    def cached_share(self) -> float | None:
+        """The share of prompt tokens that came from a cache, as logged or measured. None if that is unknown."""
+        if self._trace is not None:
+            return self._trace.cached_share
+        return None if self._observed is None else self._observed.hit_rate
+
+    @property
+    def replays_hits(self) -> bool:
+        """Whether each request brings its cache hit from a log, and no text that a cache could find."""
+        return self._trace is not None and self._trace.replays_logged_hits
 
     @property
     def has_chats(self) -> bool:
@@ -314,7 +338,8 @@ class Workload(Record):
         """What was assumed, changed or left out."""
         if (trace := self._trace) is not None:
             pace = wording.pace_notes(self.rate, trace.rate, trace.slices(self.rate, self.count))
-            return (*trace.notes, *pace, *wording.count_notes(self.count, len(trace)))
+            hits = wording.hit_notes(trace.cached_share or 0) if self.replays_hits else []
+            return (*trace.notes, *hits, *pace, *wording.count_notes(self.count, len(trace)))
         origin = wording.preset_notes(self._preset, self.input_tokens, self.output_tokens) if self._preset else []
         return (*origin, *(wording.chat_notes(self._arrivals) if self.has_chats else ()))
 
@@ -328,7 +353,7 @@ class Workload(Record):
         return "; ".join([text, *wording.details(self._shape, self._arrivals)])
 
     def to_dict(self) -> dict[str, Any]:
-        derived = ("count", "longest_input", "longest_tokens", "has_sharing", "notes", "warnings")
+        derived = ("count", "longest_input", "longest_tokens", "has_sharing", "cached_share", "notes", "warnings")
         return {
             "description": self.describe(),
             "trace": self._trace.name if self._trace else None,
@@ -380,12 +405,13 @@ def _given(values: dict[str, Any]) -> dict[str, Any]:
 def _read_with(
     trace: "Trace",
     path: str,
+    model: str | None,
     columns: ColumnNames,
     time_unit: str | None,
     requests: int | None,
     stretch: dict[str, Any],
 ) -> "Trace":
     """With the settings that would read it again."""
-    stated = {"trace": path, "columns": spelled(columns), "time_unit": time_unit, **stretch}
+    stated = {"trace": path, "trace_model": model, "columns": spelled(columns), "time_unit": time_unit, **stretch}
     stated |= {"requests": arguments.checked("requests", requests)} | ({"speed": None} if stretch["speed"] == 1 else {})
     return replace(trace, read_with={key: value for key, value in stated.items() if value})
