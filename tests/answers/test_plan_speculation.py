@@ -106,6 +106,13 @@ def test_the_report_says_what_the_fleet_rests_on_and_what_it_costs_without():
     assert run(f"plan {MODEL} {ASKED} --tok-s 70 --speculative off").status == 1
 
 
+def test_each_tier_that_speculates_is_shown_without_too():
+    asked = "--users 1 --input 100 --output 40 --on g6.xlarge --weights fp8 --kv bf16"
+    text = run(f"plan {MODEL} {asked} --tier all --speculative mtp --speculative-tokens 2").text
+    for words in ("mtp=2", "Batch, no speculation", "sized on an assumption", "That saves nothing"):
+        assert words in text
+
+
 def test_a_speed_that_a_shallow_draft_only_just_misses_gets_a_deeper_one():
     (option,) = plan(MODEL, LIGHT, SLO(tok_s=70), **ONE_WAY).options
     assert simulate(option.deployment, LIGHT, SLO(tok_s=70), margin=MARGIN).slo_met

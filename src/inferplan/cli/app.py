@@ -1,5 +1,7 @@
 """Find the command, run it, and turn every way that it can end into an exit status."""
 
+import atexit
+import gc
 import io
 import sys
 from collections.abc import Sequence
@@ -34,6 +36,8 @@ _INTERRUPTED, _BROKEN_PIPE = 130, 141  # as a shell reports SIGINT and SIGPIPE
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run one command and return its exit status: 0 answered, 1 the answer is no, 2 bad input."""
+    if argv is None:
+        atexit.register(gc.freeze)  # or Python searches all of a plan's requests for cycles as it exits
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="replace")

@@ -250,7 +250,9 @@ def _offer(slo: SLO, option: Option, budget_usd: float = math.inf) -> Suggestion
     if option.cost_usd > budget_usd:
         changes["budget_usd"] = needed_usd = math.floor(option.cost_usd) + 1
         action += f", with a budget of {units.usd(needed_usd)}"
-    return Suggestions([Suggestion(action, f"{fleet(option)}, {cost(option)}", changes)])
+    return Suggestions(
+        [Suggestion(action, f"{fleet(option)}, {cost(option)}{plan_options.speculating(option)}", changes)]
+    )
 
 
 def _launch(options: Mapping[str, Option]) -> Iterator[Command]:

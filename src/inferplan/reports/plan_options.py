@@ -82,7 +82,7 @@ def comparison(title: str, options: Mapping[str, Option], api_usd: float | None)
     rows = [[fleet(option), name, *_cells(option)] for name, option in options.items()]
     blocks: list[Block] = [Table("Options", headers, rows, "lllllrrrrrl", drop=(2, 10, 3, 9, 8, 6))]
     if len(options) > 1:
-        named = {f"{name}: {fleet(option)}": option for name, option in options.items()}
+        named = {f"{name}: {fleet(option)}{speculating(option)}": option for name, option in options.items()}
         description = "The cost of each option. The table below gives the figures."
         blocks.insert(0, Charts(lambda: [Chart("options", option_costs(named, api_usd), description)]))
     return Section(title, blocks)
@@ -106,8 +106,15 @@ def _cells(option: Option) -> list[Text]:
 def _drafts(option: Option) -> Text:
     if (speculation := option.deployment.speculation) is None:
         return ""
-    text = f"{speculation.method}, {speculation.tokens}"
+    text = f"{speculation.method}={speculation.tokens}"
     return caution(text) if option.assumes_acceptance else text
+
+
+def speculating(option: Option) -> str:
+    """Words to put after a fleet that is named on its own."""
+    if (speculation := option.deployment.speculation) is None:
+        return ""
+    return f", with {speculation.title}{' at an assumed acceptance' * option.assumes_acceptance}"
 
 
 def acceptance(option: Option) -> str:
