@@ -13,6 +13,7 @@ import traceback
 from pathlib import Path
 
 from log_samples import LOGS
+from metrics_samples import SGLANG, vllm_dump
 from model_samples import TINY, write_gguf
 from test_profiles import VERSION_1
 
@@ -50,6 +51,15 @@ def trace(path):
     return workload, [request[:3] for request in workload.generate()]
 
 
+def metrics(path):
+    """Alone, and as the later of two dumps."""
+    before = path.with_name("before.prom")
+    before.write_text(vllm_dump([(100, 10)]))
+    options = {"before": before} if len(path.read_bytes()) % 2 else {}
+    workload = Workload.from_metrics(path, window=60, **options)
+    return workload, [request[:3] for request in workload.with_load(requests=20).generate()]
+
+
 def example(name, lines=None):
     return b"".join((EXAMPLES / name).read_bytes().splitlines(keepends=True)[:lines])
 
@@ -64,6 +74,7 @@ def targets(folder):
         "model.gguf": ([(folder / "seed.gguf").read_bytes()], answer),
         "trace.csv": ([example("requests.csv", 12), MOONCAKE.encode()], trace),
         "log.jsonl": ([text.encode() for text in LOGS.values()], trace),
+        "metrics.prom": ([vllm_dump([(100, 10), (3000, 400)] * 9).encode(), SGLANG.encode()], metrics),
         "report.json": ([example("bench-c16.json"), LLAMA_BENCH.encode()], read_report),
         "profile.toml": ([VERSION_1.encode()], lambda path: answer(profile=path)),
         "hardware.toml": ([example("hardware.toml")], lambda path: answer(hardware=path)),

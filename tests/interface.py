@@ -21,7 +21,13 @@ def library():
     for package in (inferplan, inferplan.mock):
         for name in package.__all__:
             yield from _signature(f"{package.__name__}.{name}", getattr(package, name))
-    for kind, method in ((Workload, "from_trace"), (Workload, "preset"), (SLO, "tier"), (Deployment, "replace")):
+    for kind, method in (
+        (Workload, "from_trace"),
+        (Workload, "from_metrics"),
+        (Workload, "preset"),
+        (SLO, "tier"),
+        (Deployment, "replace"),
+    ):
         yield from _signature(f"inferplan.{kind.__name__}.{method}", getattr(kind, method))
 
 

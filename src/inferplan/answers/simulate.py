@@ -29,6 +29,7 @@ from inferplan.workloads.workload import MAX_GENERATED
 
 if TYPE_CHECKING:
     from inferplan.answers.exports import Series
+    from inferplan.answers.observed import RealityCheck
 
 MAX_PREFILL_STEPS = 50_000_000
 _LONG_WAIT_MS = 1000
@@ -71,6 +72,7 @@ class Simulation(Result):
     steady: bool  # measured in the middle of a longer run, and not from a cold start
     _outcomes: Outcomes = field(compare=False, repr=False)
     _setup: "_Setup" = field(compare=False, repr=False)
+    observed: "RealityCheck | None" = None  # where the workload's metrics or log measured a real deployment
 
     def per_request(self) -> Outcomes:
         """Arrays with an entry for each request: `ttft_ms`, `tpot_ms`, `e2e_ms`, `completed`, `replica` and more."""
@@ -141,8 +143,8 @@ def simulate(
 
     `steady=True` measures a service that has long been running: caches are warm, arrivals are left to chance, and users
     pause for random times. `steady=False` starts cold, as a benchmark tool does. Unless told, it is steady for users
-    who pause. `margin` makes every step that much slower, as `plan` does. Raises DoesNotFit if the engine would not
-    start.
+    who pause and for metrics. `margin` makes every step that much slower, as `plan` does. Raises DoesNotFit if the
+    engine would not start.
     """
     for name, value, kind in (("deployment", deployment, Deployment), ("workload", workload, Workload)):
         if not isinstance(value, kind):
@@ -160,11 +162,14 @@ def simulate(
             argument="steady",
         )
     slowdown = 1.0 if margin is None else 1 + settings.checked("margin", margin)
-    return run_simulation(deployment, workload, slo, steady=steady, slowdown=slowdown)
+    from inferplan.answers.observed import with_reality_check
+
+    workload = workload.sampled(deployment.max_model_len or deployment.model.max_context)
+    return with_reality_check(run_simulation(deployment, workload, slo, steady=steady, slowdown=slowdown))
 
 
 def is_steady_by_default(workload: Workload) -> bool:
-    return bool(workload.users and workload.think_s)
+    return bool((workload.users and workload.think_s) or (workload.rate and workload.metrics))
 
 
 def steady_notes(workload: Workload) -> list[str]:

@@ -1,4 +1,4 @@
-"""Learn from a user's own benchmarks."""
+"""Learn from a user's own benchmarks, and from what a production server measured."""
 
 import os
 from collections.abc import Iterable, Iterator
@@ -9,6 +9,7 @@ from statistics import median
 from typing import Any
 
 from inferplan import checks, names, units
+from inferplan.calibration import production
 from inferplan.calibration.cases import Source, case_of
 from inferplan.calibration.doubts import beyond_limits, contradictions
 from inferplan.calibration.measurements import Case
@@ -22,6 +23,7 @@ from inferplan.notes import Note, embed, setting
 from inferplan.physics import set_up, start
 from inferplan.profiles import Profile, fitted_constants
 from inferplan.records import Record, Result, Row, Tabular
+from inferplan.workloads import Workload
 
 MAX_RUNS = 1000
 _MOST_POOL_ERROR_SHARE = 0.2  # of the device's memory; a log that is further off is of another set-up
@@ -62,7 +64,7 @@ class Calibration(Tabular, Result):
 
 
 def calibrate(
-    results: PathLike | Iterable[PathLike],
+    results: PathLike | Workload | Iterable[PathLike | Workload],
     *,
     model: Model | PathLike | None = None,
     hardware: Hardware | PathLike | None = None,
@@ -70,10 +72,11 @@ def calibrate(
 ) -> Calibration:
     """Fit a profile to benchmark reports and start-up logs of one engine on one kind of hardware.
 
+    A result may also be a Workload from metrics, or from a log that has latencies.
     `model`, `hardware` and any other argument of Deployment say what the files do not, and override what they do.
     """
     stated = _stated(model, hardware, settings)
-    reports = _read(results)
+    reports, workloads = _read(results)
     logged = reduce(Setup.filled_from, (report.setup for report in reports.values() if not report.runs), Setup())
     warnings = [f"{name}: " + warning for name, report in reports.items() for warning in report.warnings]
 
@@ -87,6 +90,18 @@ def calibrate(
         if report.setup.kv_gib or report.setup.kv_tokens:
             pools.append((name, source.deployment(report.setup.filled_from(logged)), report.setup))
     deployments = [*(case.deployment for case in named.values()), *(each for _, each, _ in pools)]
+    unfit: dict[str, str] = {}
+    for name, workload in workloads.items():
+        setup = production.setup_of(workload, warnings)
+        served = Source(name, stated).deployment(replace(setup, kv_tokens=None).filled_from(logged))
+        deployments.append(served)
+        for label, case in production.cases_of(name, workload, served):
+            if isinstance(case, Case):
+                named[label] = case
+            else:
+                unfit[label] = case
+        if setup.kv_tokens:
+            pools.append((name, served, setup))
     deployment = _one_setup(deployments)
     if len({(setup.kv_gib, setup.kv_tokens) for _, _, setup in pools}) > 1:
         warnings.append(
@@ -103,7 +118,7 @@ def calibrate(
         engine_version=deployment.engine_version,
     )
     profile = replace(profile, extra_overhead_gib=round(pool.before - pool.measured, 3) if pool else 0.0)
-    named = dict(_usable(named, profile, warnings, required=pool is None))
+    named = dict(_usable(named, unfit, profile, warnings, required=pool is None))
     cases = list(named.values())
     if cases:
         from inferplan.calibration.tuning import tuned
@@ -138,18 +153,20 @@ def _stated(
     return stated
 
 
-def _read(results: PathLike | Iterable[PathLike]) -> dict[str, Report]:
-    """By file name, or by path where two have the same name. A file given twice counts once."""
-    if not isinstance(results, os.PathLike | Iterable):
+def _read(results: object) -> tuple[dict[str, Report], dict[str, Workload]]:
+    """By file name, or by path where two have the same name. Whatever is given twice counts once."""
+    given = [results] if isinstance(results, str | os.PathLike | Workload) else results
+    if not isinstance(given, Iterable):
         raise InferplanError(f"results must be a path or several, not {checks.quoted(results)}", argument="results")
-    paths = list(dict.fromkeys(map(Path, [results] if isinstance(results, str | os.PathLike) else results)))
-    if not 0 < len(paths) <= MAX_RUNS:
-        raise InferplanError(f"give from 1 to {MAX_RUNS:,} reports, not {len(paths):,}", argument="results")
+    unique = dict.fromkeys(each if isinstance(each, Workload) else Path(each) for each in given)
+    if not 0 < len(unique) <= MAX_RUNS:
+        raise InferplanError(f"give from 1 to {MAX_RUNS:,} reports, not {len(unique):,}", argument="results")
+    paths = [each for each in unique if isinstance(each, Path)]
     distinct = len({path.name for path in paths}) == len(paths)
     reports = {path.name if distinct else str(path): read_report(path) for path in paths}
     if (runs := sum(len(report.runs) for report in reports.values())) > MAX_RUNS:
         raise InferplanError(f"the reports hold {runs:,} runs, and the limit is {MAX_RUNS:,}", argument="results")
-    return reports
+    return reports, production.by_name([each for each in unique if isinstance(each, Workload)])
 
 
 def _one_setup(deployments: list[Deployment]) -> Deployment:
@@ -194,11 +211,12 @@ def _logged_pool(name: str, deployment: Deployment, setup: Setup, warnings: list
 
 
 def _usable(
-    named: dict[str, Case], profile: Profile, warnings: list[str], *, required: bool
+    named: dict[str, Case], unfit: dict[str, str], profile: Profile, warnings: list[str], *, required: bool
 ) -> Iterator[tuple[str, Case]]:
     """The runs that could have happened on this deployment. The others get a warning, or an error if none is left."""
     problems = {name: problem for name, case in named.items() if (problem := _problem(case.under(profile)))}
-    if required and len(problems) == len(named):
+    problems |= unfit
+    if required and problems.keys() >= named.keys():
         reasons = [f"{name}: " + problem for name, problem in problems.items()] or warnings[-1:]
         raise InferplanError(f"nothing can be learned from these files; {embed(reasons[0])}")
     warnings += [Note("run_left_out", f"{name} is left out: {embed(problem)}.") for name, problem in problems.items()]

@@ -21,21 +21,25 @@ from inferplan.settings import Setting, in_groups, pick, shell_line
 
 if TYPE_CHECKING:
     from inferplan.calibration.calibrate import Calibration
+    from inferplan.workloads import Workload
 
 _MOST_ROWS = 24
 _NOTABLE = 0.02
 _RESULTS_HELP = "Benchmark reports, and any start-up log of the same server."
 SETTINGS = (
-    TABLE["model"].but(key="results", help=_RESULTS_HELP, metavar="RESULT", repeats=True),
+    TABLE["model"].but(key="results", help=_RESULTS_HELP, metavar="RESULT", repeats=True, required=False),
     TABLE["model"].but(positional=False, required=False, help="The model that ran, if the files do not say."),
     *in_groups(*DEPLOYMENT_GROUPS, without=["profile", "usd_per_hour"]),
+    TABLE["trace"].but(help="A request log with latencies."),
+    *in_groups("trace", without=["trace", "speed"]),
+    *in_groups("metrics"),
     Setting("out", "text", "Write the profile, for --profile.", "output", metavar="FILE", file="written"),
     *pick("json"),
 )
 
 
 def command(question: Question) -> int:
-    """Learn from your own benchmarks, and write a profile that every command takes.
+    """Learn from your own benchmarks, metrics or logs, and write a profile that every command takes.
 
     Reads the reports of vllm bench serve, SGLang, GuideLLM, AIPerf, llama-bench and llama-batched-bench, and the
     start-up logs of vLLM and SGLang. Flags say what the files do not record.
@@ -49,7 +53,12 @@ def command(question: Question) -> int:
     stated = question.deployment_arguments() | question.stated("model")
     if "hardware" in question.values:
         stated["hardware"] = question.machine()
-    calibration = _calibrate_asking(question.values["results"], stated)
+    results: list[str | Workload] = list(question.values.get("results", ()))
+    if question.stated(*in_groups("trace", "metrics")):
+        results.append(question.workload())
+    if not results:
+        raise InferplanError(f"give benchmark reports, {setting('metrics')} or {setting('trace')}")
+    calibration = _calibrate_asking(results, stated)
     if out is not None:
         calibration.profile.save(out)
     if "json" in question.values:
@@ -59,7 +68,7 @@ def command(question: Question) -> int:
     return 0
 
 
-def _calibrate_asking(results: list[str], stated: dict[str, Any]) -> "Calibration":
+def _calibrate_asking(results: "list[str | Workload]", stated: dict[str, Any]) -> "Calibration":
     """On a terminal, asks for whatever the files do not record."""
     from inferplan.calibration.calibrate import calibrate
     from inferplan.calibration.cases import Unrecorded

@@ -5,7 +5,7 @@ from importlib.util import find_spec
 from inferplan.errors import InferplanError
 
 _MODULES = {
-    "web": ("fastapi", "uvicorn", "plotly", "prometheus_client"),
+    "web": ("fastapi", "uvicorn", "plotly"),
     "fit": ("scipy",),
     "drift": ("openai", "anthropic"),
 }

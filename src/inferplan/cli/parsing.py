@@ -36,6 +36,7 @@ _KNOWN_AS = {
     "--tok-s": "tps tokens-per-second",
     "--e2e-s": "latency",
     "--trace": "log",
+    "--metrics": "prometheus prometheus-url metrics-url",
 }
 
 

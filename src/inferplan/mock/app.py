@@ -32,7 +32,8 @@ class App:
     def __init__(self, service: Service) -> None:
         self._service = service
         self._pacer = Pacer(service.fleet, service.speed)
-        self._created = int(time.time())
+        self._started_s = time.time()
+        self._created = int(self._started_s)
         self._routes: dict[str, tuple[str, Callable[[Connection], Awaitable[None]]]] = {
             "/v1/chat/completions": ("POST", partial(self._generate, openai_api.CHAT)),
             "/v1/completions": ("POST", partial(self._generate, openai_api.COMPLETIONS)),
@@ -107,7 +108,9 @@ class App:
 
     async def _metrics(self, connection: Connection) -> None:
         service, pacer = self._service, self._pacer
-        scrape = Scrape(service.model, service.started, service.fleet.readings(), pacer.lag_s, pacer.late_tokens)
+        scrape = Scrape(
+            service.model, service.started, service.fleet.readings(), pacer.lag_s, pacer.late_tokens, self._started_s
+        )
         await connection.respond(200, generate_latest(scrape), _METRICS_TYPE)
 
     async def _answer(self, connection: Connection, body: Json) -> None:

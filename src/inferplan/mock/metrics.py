@@ -94,6 +94,7 @@ class Scrape:
     replicas: list[tuple[Snapshot, Tally]]
     lag_s: float
     late_tokens: int
+    started_s: float  # Unix time
 
     def collect(self) -> Iterator[Metric]:
         rows = [((self.model, str(number)), *replica) for number, replica in enumerate(self.replicas)]
@@ -115,7 +116,7 @@ class Scrape:
         )
         for labels, _, tally in rows:
             for reason, count in tally.finished.items():
-                ended.add_metric((*labels, reason), count)
+                ended.add_metric((*labels, reason), count, created=self.started_s)
         yield ended
         yield self._cache_config()
         yield GaugeMetricFamily("inferplan:mock_lag_seconds", "How late the mock sent its latest token.", self.lag_s)
@@ -129,6 +130,8 @@ class Scrape:
             "num_gpu_blocks": pool.size_bytes // block_bytes,
             "enable_prefix_caching": self.started.deployment.reuse != "off",
         }
+        if pool.bytes_per_token:
+            settings["kv_cache_size_tokens"] = pool.size_bytes // pool.bytes_per_token
         family = GaugeMetricFamily("vllm:cache_config_info", "The KV pool.", labels=("engine", *settings))
         for number in range(len(self.replicas)):
             family.add_metric([str(value) for value in (number, *settings.values())], 1)

@@ -97,7 +97,7 @@ def _plan_for_load(values: Values) -> FollowUp:
     """A plan takes a trace at its own pace, and a count of requests or a deadline only for a job."""
     if "trace" in values:
         return _to_plan(values, without=_TRACE_PACE)
-    if "rate" in values or "users" in values:
+    if values.keys() & {"rate", "users", "metrics"}:
         return _to_plan(values, without=("requests", "deadline_h"))
     return _to_plan(values if "requests" in values else {**values, "users": 1})
 
@@ -105,6 +105,6 @@ def _plan_for_load(values: Values) -> FollowUp:
 def _price_of_load(values: Values, run: Simulation) -> FollowUp:
     lengths = {"input_tokens": round(run.workload.input_tokens), "output_tokens": round(run.workload.output_tokens)}
     link = _link("See how many users it carries", "price", {**values, **lengths})
-    if "preset" in values or "trace" in values:
+    if values.keys() & {"preset", "trace", "metrics"}:
         return replace(link, notes=["Every request gets the mean lengths", *link.notes])
     return link

@@ -8,7 +8,7 @@ from inferplan.answers.plan import Plan, plan
 from inferplan.answers.plan.speculation import METHODS
 from inferplan.deployment.speculation import load_draft_model
 from inferplan.errors import InferplanError
-from inferplan.notes import Note, setting
+from inferplan.notes import Note, embed, setting
 from inferplan.questions.question import LATENCY_LIMITS, WORKLOAD_GROUPS, Answer, Question, refusal
 from inferplan.records import FORMAT_VERSION
 from inferplan.reports import plan as reports
@@ -67,12 +67,15 @@ def ask(question: Question) -> Answer:
 
 
 def _workload(question: Question) -> Workload:
-    if not question.stated("rate", "users", "tokens_per_day", "trace", "requests"):
-        loads = ", ".join(map(setting, ("rate", "users", "tokens_per_day", "trace")))
+    if not question.stated("rate", "users", "tokens_per_day", "trace", "metrics", "requests"):
+        loads = ", ".join(map(setting, ("rate", "users", "tokens_per_day", "trace", "metrics")))
         raise InferplanError(f"give the load: {loads}, or {setting('requests')} for a job", argument="requests")
     if "tokens_per_day" in question.values and (other := question.stated("rate", "users")):
         raise refusal("tokens_per_day", f"cannot go with {setting(next(iter(other)))}: each is the whole load")
-    return question.workload()
+    workload = question.workload()
+    if workload.metrics and not workload.rate and not question.stated("users", "tokens_per_day"):
+        raise InferplanError(embed(workload.warnings[0]), argument="window")
+    return workload
 
 
 def _arguments(question: Question) -> dict[str, Any]:

@@ -20,12 +20,13 @@ if TYPE_CHECKING:
     from inferplan.workloads import SLO, Workload
 
 DEPLOYMENT_GROUPS = ("hardware", "engine", "layout", "limits", "speculation", "local", "caching")
-WORKLOAD_GROUPS = ("load", "trace", "sharing")
+WORKLOAD_GROUPS = ("load", "trace", "metrics", "sharing")
 LENGTHS = ("input_tokens", "output_tokens")
 LATENCY_LIMITS = ("ttft_ms", "tok_s", "e2e_s")
 
 _PACE = ("rate", "users", "requests", "think_s", "seed")
 _REPLAY = tuple(each.key for each in settings.in_groups("trace", without=["trace"]))
+_OF_METRICS = tuple(each.key for each in settings.in_groups("metrics", without=["metrics"]))
 
 
 def refusal(key: str, problem: str) -> InferplanError:
@@ -58,6 +59,11 @@ class Sources:
         from inferplan.workloads import Workload
 
         return Workload.from_trace(name, **options)
+
+    def metrics(self, source: str, **options: Any) -> "Workload":
+        from inferplan.workloads import Workload
+
+        return Workload.from_metrics(source, **options)
 
     def admit(self, deployment: Deployment, workload: "Workload") -> None:
         """Refuses a simulation that is too large for this front."""
@@ -133,7 +139,7 @@ class Question:
     def length_notes(self) -> list[str]:
         """The lengths that were not stated."""
         nouns = {"input_tokens": "prompts", "output_tokens": "answers"}
-        unstated = [key for key in LENGTHS if not self.stated(key, "trace", "preset")]
+        unstated = [key for key in LENGTHS if not self.stated(key, "trace", "preset", "metrics")]
         parts = [f"{nouns[key]} of {SETTINGS[key].default:,} tokens ({setting(key)})" for key in unstated]
         return [Note("lengths", " and ".join(parts))] if parts else []
 
@@ -143,6 +149,8 @@ class Question:
         given = self.stated(*settings.in_groups(*WORKLOAD_GROUPS))
         if given.get("think_s") and "users" not in given:
             raise refusal("think_s", f"is the pause of {setting('users')}, and none are given")
+        if (metered := self.metrics()) is not None:
+            return replace(metered.with_load(**self.stated(*_PACE)), **self.stated("burstiness"))
         if "trace" in given:
             _allow_only(given, "trace", *_REPLAY, *_PACE, "burstiness")
             options = self.stated(*_REPLAY, "requests")
@@ -155,6 +163,17 @@ class Question:
             _allow_only(given, "preset", *_PACE, *LENGTHS, "burstiness")
             return Workload.preset(given.pop("preset"), **given)
         return Workload(**given | self.lengths())
+
+    def metrics(self) -> "Workload | None":
+        """At their own load."""
+        given = self.stated(*settings.in_groups(*WORKLOAD_GROUPS))
+        if "metrics" in given:
+            if extra := [key for key in given if key not in ("metrics", *_OF_METRICS, *_PACE, "burstiness")]:
+                raise refusal(extra[0], f"cannot go with {setting('metrics')}, which bring their own requests")
+            return self.sources.metrics(given["metrics"], **self.stated(*_OF_METRICS))
+        if stray := self.stated(*_OF_METRICS):
+            raise refusal(next(iter(stray)), f"is for {setting('metrics')}, and none are given")
+        return None
 
     def slo(self) -> "SLO | None":
         """The target, if one was given. A limit beside a tier takes the place of the tier's own."""

@@ -44,7 +44,7 @@ def ask(question: Question) -> Answer:
     except DoesNotFit as error:
         return not_started(error, deployment, workload)
     notes = question.length_notes()
-    if not question.stated("rate", "users", "requests", "trace"):
+    if not question.stated("rate", "users", "requests", "trace", "metrics"):
         load = f"{setting('users')}, {setting('rate')} or {setting('requests')}"
         notes.append(Note("one_user", f"One user; give {load} for a load."))
     return answer.noting(notes)

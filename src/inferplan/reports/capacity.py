@@ -9,7 +9,7 @@ from inferplan.answers.capacity import Capacity, CapacityOption
 from inferplan.answers.capacity.search import WORTHWHILE
 from inferplan.charts.capacity import limits
 from inferplan.notes import Note, embed, kind_of, setting
-from inferplan.reports import deployments
+from inferplan.reports import deployments, observed
 from inferplan.reports.model import (
     Block,
     Bullets,
@@ -56,7 +56,11 @@ def report(result: Capacity) -> Report:
         figures=list(_figures(result, current)) if current else [],
         asked=deployments.asked(_load(result), result.slo),
         setup=deployments.setup(result.deployment),
-        body=[*_comparison(result, every), *_commands(result, options)],
+        body=[
+            *observed.sections(result.observed, result.workload),
+            *_comparison(result, every),
+            *_commands(result, options),
+        ],
         evidence={name: option.evidence for name, option in every.items()},
         warnings=[*result.warnings, *attributed({name: _own_warnings(result, each) for name, each in every.items()})],
         notes=[*result.notes, *result.deployment.notes, *_defaults(result)],
@@ -69,11 +73,12 @@ def _headline(result: Capacity) -> tuple[list[Styled], list[Piece]]:
     headline: list[Piece] = ["it carries ", strong(_amount(result, current)), " within the target"]
     if current.headroom is None:
         return [], headline
+    load = observed.load_in_words(result.workload)
     if current.headroom < 1:
-        return [bad("over capacity")], [*headline, ", which is ", strong(f"{current.headroom:.0%}"), " of today's load"]
+        return [bad("over capacity")], [*headline, ", which is ", strong(f"{current.headroom:.0%}"), f" of {load}"]
     if current.headroom == 1:
-        return [caution("at capacity")], [*headline, ", which is today's load"]
-    return [good("within capacity")], [*headline, ", which is ", strong(_times(current.headroom)), " today's load"]
+        return [caution("at capacity")], [*headline, f", which is {load}"]
+    return [good("within capacity")], [*headline, ", which is ", strong(_times(current.headroom)), f" {load}"]
 
 
 def _at_risk(current: CapacityOption | None) -> Iterator[str]:
@@ -101,7 +106,8 @@ def _figures(result: Capacity, current: CapacityOption) -> Iterator[Figure]:
     if result.measure == "rate" or _has_both(result):
         yield rate
     if current.headroom is not None:
-        yield Figure("Headroom", ranged(current.headroom, current.ranges["headroom"], _factor), "times today's load")
+        load = observed.load_in_words(result.workload)
+        yield Figure("Headroom", ranged(current.headroom, current.ranges["headroom"], _factor), f"times {load}")
     yield Figure("Limited by", current.binds, Note("cause", f"({embed(current.cause)})") if current.cause else "")
 
 

@@ -9,7 +9,7 @@ from inferplan.answers.compare import RouterComparison
 from inferplan.answers.simulate import Simulation
 from inferplan.charts import simulation as charts
 from inferplan.notes import Note, kind_of, setting
-from inferplan.reports import deployments, misses
+from inferplan.reports import deployments, misses, observed
 from inferplan.reports.model import (
     Chart,
     Charts,
@@ -25,6 +25,7 @@ from inferplan.reports.model import (
     Text,
     in_plain_words,
 )
+from inferplan.reports.observed import LATENCY_TITLES
 from inferplan.reports.wording import (
     bad,
     good,
@@ -38,13 +39,6 @@ from inferplan.reports.wording import (
     tok_s,
 )
 
-_LATENCIES = {
-    "ttft_ms": "First token",
-    "queue_ms": "In the queue",
-    "tpot_ms": "Per token",
-    "itl_ms": "Between tokens",
-    "e2e_ms": "Whole answer",
-}
 _SERIES_POINTS = 200
 
 
@@ -61,7 +55,7 @@ def report(run: Simulation) -> Report:
         figures=list(_figures(run)) if run.completed else [],
         asked=deployments.asked(run.workload.describe(), run.slo),
         setup=deployments.setup(run.deployment),
-        body=[_latency(run), _over_time(run)] if run.completed else [],
+        body=[_latency(run), *observed.sections(run.observed, run.workload), _over_time(run)] if run.completed else [],
         evidence={"": run.evidence},
         warnings=run.warnings,
         notes=[*_load_notes(run), *run.notes, *deployments.assumed(run.deployment)],
@@ -130,14 +124,14 @@ def _latency(run: Simulation) -> Section:
     def histograms() -> list[Chart]:
         metrics = (name for name in ("ttft_ms", "tpot_ms", "e2e_ms") if getattr(run, name))
         return [
-            Chart(name, charts.histogram(run, name), f"{_LATENCIES[name]}: share of requests", _LATENCIES[name])
+            Chart(name, charts.histogram(run, name), f"{LATENCY_TITLES[name]}: share of requests", LATENCY_TITLES[name])
             for name in metrics
         ]
 
     percentiles = sorted({50, 90, 99, percentile_of(run.slo)})
     rows = [
         [title, mean(run, name), *(_percentile(run, name, each) for each in percentiles)]
-        for name, title in _LATENCIES.items()
+        for name, title in LATENCY_TITLES.items()
         if getattr(run, name)
     ]
     headers = ["Latency", "Mean", *(f"p{each:g}" for each in percentiles)]
@@ -212,7 +206,7 @@ def percentiles_section(runs: Mapping[str, Simulation]) -> Section:
         return [
             Chart(f"percentiles-{name}", charts.percentiles(runs, name), f"{title}: percentiles", title)
             for name in metrics
-            if (title := _LATENCIES[name])
+            if (title := LATENCY_TITLES[name])
         ]
 
     return Section("Share of requests within each latency", [Charts(curves, "Further left is better.")])

@@ -19,6 +19,7 @@ from inferplan.workloads import Workload
 
 Arguments = dict[str, Any]
 
+DUMPS = ("metrics", "before")
 PASTED_NAME = "config.json"
 CONFIG = Setting("config", "text", "A model's config.json, pasted.")
 
@@ -41,16 +42,18 @@ class Upload:
 
 @dataclass(frozen=True)
 class Context:
-    """What a form cannot say itself: the profile that the server was started with, and the trace that it names."""
+    """What a form cannot say itself: the profile that the server was started with, and the uploads that it names."""
 
     profile: Profile | None = None
     profile_path: str | None = None
     trace: Upload | None = None
+    dumps: Mapping[str, Upload] = field(default_factory=dict)  # by the key of the setting that names each
 
 
 def fields_of(taken: Iterable[Setting]) -> list[Setting]:
-    """A page has a field for each of its question's settings, but for the profile, which is a file."""
-    return [each for each in taken if each.key != "profile"]
+    """A page has a field for each of its question's settings, but for the profile, which is a file, and those of
+    an address."""
+    return [each for each in taken if each.key not in ("profile", "end", "token_env", "timeout_s")]
 
 
 def read(values: Mapping[str, object], fields: Iterable[Setting]) -> Arguments:
@@ -78,7 +81,9 @@ def _text(key: str, value: object) -> str:
 
 def question(arguments: Arguments, context: Context, **progress: Any) -> Question:
     config = arguments.get(CONFIG.key)
-    asked = Question(arguments, _PageSources(config, context.trace), **progress).but(profile=context.profile)
+    asked = Question(arguments, _PageSources(config, context.trace, context.dumps), **progress).but(
+        profile=context.profile
+    )
     return asked if config is None else asked.but(model=PASTED_NAME)
 
 
@@ -86,6 +91,7 @@ def question(arguments: Arguments, context: Context, **progress: Any) -> Questio
 class _PageSources(Sources):
     config: str | None
     upload: Upload | None
+    dumps: Mapping[str, Upload]
 
     def model(self, name: str) -> Model:
         if self.config is not None:
@@ -134,9 +140,19 @@ class _PageSources(Sources):
             is_given = error.argument in options or error.argument == "trace_model"
             raise InferplanError(embed(error), argument=error.argument if is_given else "trace") from None
 
+    def metrics(self, source: str, **options: Any) -> Workload:
+        """Only uploads: the text of the fields is never read."""
+        from inferplan.workloads.metrics import Uploaded
+
+        dumps: dict[str, Any] = {key: Uploaded(each.name, each.data, each.path) for key, each in self.dumps.items()}
+        if "metrics" not in dumps:
+            raise InferplanError("choose a file", argument="metrics")
+        window, labels = options.get("window"), options.get("labels")
+        return Workload.from_metrics(dumps["metrics"], before=dumps.get("before"), window=window, labels=labels)
+
     def admit(self, deployment: Deployment, workload: Workload) -> None:
         sizes = {
-            "requests": (workload.count, limits.SIMULATED_REQUESTS),
+            "requests": (workload.sampled().count, limits.SIMULATED_REQUESTS),
             "replicas": (deployment.replicas, limits.SIMULATED_REPLICAS),
         }
         for key, (size, most) in sizes.items():

@@ -54,4 +54,6 @@ async def answer_estimate(request: Request, values: api.Values, context: api.Her
 async def answer_in_a_worker(request: Request, values: api.Values, context: api.Here) -> Response:
     if values.get("trace"):
         context = replace(context, trace=request.app.state.uploads.get(values["trace"]))
+    dumps = {key: request.app.state.uploads.get(values[key], key) for key in forms.DUMPS if values.get(key)}
+    context = replace(context, dumps=dumps)
     return api.streamed(request, partial(run_page, request.url.path.rpartition("/")[2], values, context))

@@ -36,9 +36,10 @@ class Uploads:
             raise InferplanError(f"the files are over the limit of {limits.UPLOAD_MIB} MiB", argument="trace")
         return self._keep(whole)
 
-    def get(self, key: object) -> Upload:
+    def get(self, key: object, field: str = "trace") -> Upload:
         if not isinstance(key, str) or key not in self._files:
-            raise InferplanError("the server does not have this trace; choose the file again", argument="trace")
+            what = "trace" if field == "trace" else "dump"
+            raise InferplanError(f"the server does not have this {what}; choose the file again", argument=field)
         return self._files[key]
 
     def _keep(self, upload: Upload) -> str:

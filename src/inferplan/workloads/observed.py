@@ -44,7 +44,9 @@ class Observed(Record):
     queue_ms: ObservedLatency | None = None
     kv_tokens: int | None = None  # the KV pool of one replica
     hit_rate: float | None = None  # the share of prompt tokens that came from the prefix cache
-    replicas: int | None = None
+    replicas: int | None = None  # here and in `kv_tokens`, each data-parallel rank counts as one
+    engine: str | None = None  # whose metrics these are; None for a log, whose times are a client's or a gateway's
+    acceptance_length: float | None = None  # the tokens that a round of speculative decoding yielded
 
     @property
     def has_latencies(self) -> bool:

@@ -119,8 +119,8 @@ def _draw_preset(preset: Preset, count: int, seed: int) -> Draw:
     kinds = np.repeat(np.arange(len(counts)), counts)
     input_rng, output_rng = _stream(seed, _INPUTS), _stream(seed, _OUTPUTS)
     sized = list(zip(preset.kinds, counts.tolist(), strict=True))
-    inputs = np.concatenate([_stratified(kind.inputs, size, input_rng) for kind, size in sized])
-    outputs = np.concatenate([_stratified(kind.outputs, size, output_rng) for kind, size in sized])
+    inputs = np.concatenate([stratified(kind.inputs, size, input_rng) for kind, size in sized])
+    outputs = np.concatenate([stratified(kind.outputs, size, output_rng) for kind, size in sized])
 
     starts = (rng.random(len(kinds)) < 1 / preset.mean_turns) | (np.diff(kinds, prepend=-1) != 0)
     chats = rng.permutation(int(starts.sum()))[np.cumsum(starts) - 1]
@@ -135,7 +135,7 @@ def _draw_preset(preset: Preset, count: int, seed: int) -> Draw:
     return Draw(inputs, outputs, chats, openings, len(prefixes) + preset.document_pool + len(inputs))
 
 
-def _stratified(bins: tuple[int, ...], count: int, rng: np.random.Generator) -> Ints:
+def stratified(bins: tuple[int, ...], count: int, rng: np.random.Generator) -> Ints:
     """Every bin in its proportion, so that even a short run has the right mix of lengths."""
     places = (rng.permutation(count) + rng.random()) * len(bins) / max(count, 1)
     return np.take(np.array(bins, dtype=np.int64), places.astype(np.int64), mode="clip")

@@ -4,6 +4,7 @@ import os
 from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass, fields, replace
 from functools import cached_property
+from itertools import pairwise
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
 
@@ -21,10 +22,15 @@ from inferplan.workloads.request import MAX_PIECES, Request
 from inferplan.workloads.shape import Shape
 
 if TYPE_CHECKING:
+    from datetime import datetime, timedelta
+
+    from inferplan.workloads.curve import RateCurve
+    from inferplan.workloads.metered import Metered
     from inferplan.workloads.trace import Trace  # needs numpy, which loads only once requests are read or drawn
 
 MAX_GENERATED = 10_000_000
 _LEAST_FOR_PRESET = 200  # to draw its rare long requests too
+_LEAST_FOR_METRICS = 3000  # at a rate; real lengths have long tails
 _LENGTHS = ("input_tokens", "output_tokens")
 _WITH_TRACE = {"rate", "users", "requests", "think_s", "seed"}
 _WITH_PRESET = {*_WITH_TRACE, *_LENGTHS, "burstiness"}
@@ -60,11 +66,14 @@ class Workload(Record):
     _trace: "Trace | None" = None
     _preset: Preset | None = None
     _observed: Observed | None = None
+    _metrics: "Metered | None" = None
 
     def __post_init__(self) -> None:
         vars(self).update(arguments.completed(self._arguments))
         if (self._trace or self._preset) and (self.spread or self._shape.has_sharing):
             raise InferplanError("a trace or a preset brings its own spread and shared text, and takes no others")
+        if self._metrics and self._changed.keys() - {*_WITH_TRACE, "burstiness"}:
+            raise InferplanError("metrics bring their own lengths and cache hits, and take no others")
         self._shape.check()
         if self._preset and self.longest_tokens > units.MAX_TOKENS:
             raise InferplanError(
@@ -173,6 +182,58 @@ class Workload(Record):
             )
         return cls(*trace.means, rate=trace.rate, requests=count, _trace=trace, _observed=trace.observed)
 
+    @classmethod
+    def from_metrics(
+        cls,
+        source: files.PathLike,
+        *,
+        before: files.PathLike | None = None,
+        window: "str | float | timedelta | None" = None,
+        end: "str | float | datetime | None" = None,
+        labels: str | Mapping[str, str] | None = None,
+        token_env: str | None = None,
+        timeout_s: float | None = None,
+    ) -> "Workload":
+        """Traffic like that in the metrics of vLLM or SGLang: a dump, or the address of a server or of Prometheus.
+
+        `window` is the time that the figures cover: since the dump `before`, since a single dump's server started, or
+        of Prometheus's history up to `end`. A server's address is watched for that long. From Prometheus, `rate` is
+        that of the busiest five minutes; otherwise it is the mean, or None if no time is known.
+        """
+        from inferplan.workloads import metrics
+
+        remote = {"end": end, "token_env": token_env, "timeout_s": timeout_s}
+        return cls._of_metrics(metrics.read(source, before=before, window=window, labels=labels, **remote))
+
+    @classmethod
+    def _of_metrics(cls, metrics: "Metered") -> "Workload":
+        return cls(*metrics.means, rate=metrics.rate, _observed=metrics.observed, _metrics=metrics)
+
+    def sampled(self, context: int | None = None) -> "Workload":
+        """Of metrics, as many requests as a run needs, none past a `context` that the server's may have kept within.
+        Any other workload stays as it is."""
+        if self._metrics is None:
+            return self
+        metrics = self._metrics if context is None else self._metrics.within(context)
+        return replace(self, requests=self.requests or self._usual_count, _metrics=metrics)
+
+    def as_observed(self, most_requests: int | None = None) -> list["Workload"]:
+        """The traffic under which anything was observed, at its own pace and with its own `observed`.
+
+        Prometheus's history comes as a few stretches, and a log is cut into parts of `most_requests`. The busiest
+        is first.
+        """
+        if self._metrics is not None:
+            return list(map(self._of_metrics, self._metrics.stretches or [self._metrics]))
+        if self._trace is None or self._observed is None:
+            return []
+        trace = self._trace
+        if trace.speed != 1:
+            trace = replace(trace, times_s=trace.times_s * trace.speed, speed=1.0)
+        count = -(-len(trace) // (most_requests or len(trace)))
+        cuts = pairwise(len(trace) * part // count for part in range(count + 1))
+        return sorted((self._of_trace(trace.part(*cut)) for cut in cuts), key=lambda part: -(part.rate or 0))
+
     def with_load(
         self,
         rate: float | None = None,
@@ -210,8 +271,10 @@ class Workload(Record):
         return Shape(**{field.name: getattr(self, field.name) for field in fields(Shape)})
 
     @cached_property
-    def _source(self) -> "Shape | Preset | Trace":
+    def _source(self) -> "Shape | Preset | Trace | Metered":
         """What the requests' lengths and text come from."""
+        if self._metrics is not None:
+            return self._metrics
         if self._preset is not None:
             return presets.with_means(self._preset, self.input_tokens, self.output_tokens)
         return self._trace or self._shape
@@ -239,6 +302,16 @@ class Workload(Record):
         return self._observed
 
     @property
+    def metrics(self) -> "Metered | None":
+        """What it was read from, if that was a server's metrics."""
+        return self._metrics
+
+    @property
+    def rate_curve(self) -> "RateCurve | None":
+        """The rate over time that Prometheus recorded."""
+        return None if self._metrics is None else self._metrics.curve
+
+    @property
     def trace_path(self) -> Path | None:
         """The log that it was read from, which no output may replace."""
         return None if self._trace is None else self._trace.path
@@ -257,7 +330,9 @@ class Workload(Record):
 
     @property
     def replays_hits(self) -> bool:
-        """Whether each request brings its cache hit from a log, and no text that a cache could find."""
+        """Whether each request brings its cache hit from a log or from metrics, and no text that a cache could find."""
+        if self._metrics is not None:
+            return self._metrics.has_sharing
         return self._trace is not None and self._trace.replays_logged_hits
 
     @property
@@ -274,9 +349,15 @@ class Workload(Record):
         """How many requests `generate` gives."""
         if self.requests is not None:
             return self.requests
+        return self._usual_count if self._metrics is None else self._metrics.count
+
+    @property
+    def _usual_count(self) -> int:
         if self.rate is not None:
-            return arrivals.default_count_at(self.rate, self.turn_gap_s if self.has_chats else 0)
-        return max(arrivals.default_count_from(self.users or 1, self.turns), _LEAST_FOR_PRESET if self._preset else 0)
+            count = arrivals.default_count_at(self.rate, self.turn_gap_s if self.has_chats else 0)
+            return max(count, _LEAST_FOR_METRICS if self._metrics else 0)
+        least = _LEAST_FOR_PRESET if self._preset or self._metrics else 0
+        return max(arrivals.default_count_from(self.users or 1, self.turns), least)
 
     @property
     def longest_input(self) -> int:
@@ -294,8 +375,8 @@ class Workload(Record):
         usual = dict(_DEFAULTS)
         if self._preset is not None:
             usual |= self._preset.arguments_at(self.rate)
-        if self._trace is not None:
-            usual |= dict(zip(_LENGTHS, self._trace.means, strict=True))
+        if recorded := self._trace or self._metrics:
+            usual |= dict(zip(_LENGTHS, recorded.means, strict=True))
         return {key: value for key, value in self._arguments.items() if value != usual[key]}
 
     @property
@@ -304,6 +385,14 @@ class Workload(Record):
         changed = self._changed
         if self._preset is not None:
             return None if changed.keys() - _WITH_PRESET else {"preset": self._preset.name, **changed}
+        if self._metrics is not None:
+            usual = {
+                "rate": self._metrics.rate,
+                "requests": self._usual_count,
+                "users": None if self._metrics.rate else 1,
+            }
+            load = {key: value for key, value in changed.items() if value != usual.get(key)}
+            return None if self._metrics.read_with is None or self.is_job else {**self._metrics.read_with, **load}
         if self._trace is None:
             return changed
         trace = self._trace
@@ -318,7 +407,7 @@ class Workload(Record):
 
     @property
     def warnings(self) -> tuple[Note, ...]:
-        """The arguments that were given and have no effect."""
+        """The arguments that were given and have no effect, and what makes metrics poor evidence."""
         at_rate = f"it shapes arrivals at a {setting('rate')}"
         reasons = {
             "think_s": self.users is None and f"it is the pause of {setting('users')}, and none are given",
@@ -327,15 +416,18 @@ class Workload(Record):
             and f"it spaces the {setting('turns')} of a chat at a {setting('rate')}",
             "document_tokens": not self.documents and f"no {setting('documents')} are given",
         }
-        return tuple(
+        unused = (
             Note(f"unused_{key}", f"{setting(key)} has no effect: {reasons[key]}.")
             for key in self._changed
             if reasons.get(key)
         )
+        return (*unused, *(self._metrics.warnings_at(self._arrivals) if self._metrics else ()))
 
     @property
     def notes(self) -> tuple[str, ...]:
         """What was assumed, changed or left out."""
+        if self._metrics is not None:
+            return self._metrics.notes_at(self._arrivals)
         if (trace := self._trace) is not None:
             pace = wording.pace_notes(self.rate, trace.rate, trace.slices(self.rate, self.count))
             hits = wording.hit_notes(trace.cached_share or 0) if self.replays_hits else []
@@ -344,6 +436,8 @@ class Workload(Record):
         return (*origin, *(wording.chat_notes(self._arrivals) if self.has_chats else ()))
 
     def describe(self) -> str:
+        if self._metrics is not None:
+            return self._metrics.describe(self._arrivals)
         text = f"{wording.load(self._arrivals)}, {self.input_tokens:,} tokens in and {self.output_tokens:,} out"
         if self._trace is not None:
             count = "" if self.is_job else f"{units.plural(self.count, 'request')}, "
@@ -358,7 +452,10 @@ class Workload(Record):
             "description": self.describe(),
             "trace": self._trace.name if self._trace else None,
             "preset": self._preset.name if self._preset else None,
+            "metrics": self._metrics.name if self._metrics else None,
             **super().to_dict(),
+            "observed": plain(self.observed),
+            "rate_curve": plain(self.rate_curve),
             **{name: plain(getattr(self, name)) for name in derived},
         }
 
@@ -385,7 +482,10 @@ class Workload(Record):
             message = f"{self.count:,} requests are more than the {most:,} that one run can hold; ask for fewer"
             raise InferplanError(message, argument="requests")
         from inferplan.workloads import synthetic
+        from inferplan.workloads.metered import Metered
 
+        if isinstance(source, Metered):
+            return source.generate(self._arrivals, rescaled=rescaled)
         if isinstance(source, Shape | Preset):
             return synthetic.generate(source, self._arrivals, rescaled=rescaled)
         if self.rate is None or source.rate is not None:

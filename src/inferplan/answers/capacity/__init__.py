@@ -10,6 +10,7 @@ from inferplan.answers.capacity.results import Capacity, CapacityOption
 from inferplan.answers.capacity.search import Search
 from inferplan.answers.capacity.variants import Changes, likely_load
 from inferplan.answers.launch import launch_command
+from inferplan.answers.observed import reality_check
 from inferplan.answers.plan.bounds import alone
 from inferplan.answers.plan.candidates import started_for
 from inferplan.answers.plan.demand import Demand, demand_of
@@ -52,6 +53,7 @@ def capacity(
         message = f"{setting('deadline_h')} is for a job, and capacity is that of a service; simulate times a job"
         raise InferplanError(message, argument="deadline_h")
 
+    workload = workload.sampled(deployment.max_model_len or deployment.model.max_context)
     started = started_for(deployment, workload)
     given, loaded = started.deployment, _with_a_load(workload)
     check_prefill_steps(started, loaded, CONFIRMED_REQUESTS)
@@ -69,6 +71,7 @@ def capacity(
             found = _with_both(found, gauge.started, demand)
         return option_of(started, changes, gauge.started, found, demand, own_load, limit.load if limit else None)
 
+    observed = reality_check(given, workload) if own else None
     return Capacity(
         deployment=given,
         workload=workload,
@@ -80,8 +83,14 @@ def capacity(
         options=tuple(option(*each) for each in better),
         problem=None if limit else _problem(started, own and own[1], demand),
         launch_command=launch_command(started),
-        notes=(*_notes(workload, demand, margin), *steady_notes(loaded)),
-        warnings=(*_warnings(workload, loaded, slo), *given.warnings, *started.warnings),
+        notes=(*_notes(workload, demand, margin), *steady_notes(loaded), *(observed.notes if observed else ())),
+        warnings=(
+            *_warnings(workload, loaded, slo),
+            *(observed.warnings if observed else ()),
+            *given.warnings,
+            *started.warnings,
+        ),
+        observed=observed,
     )
 
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from inferplan.answers.evidence import Evidence
+from inferplan.answers.observed import RealityCheck
 from inferplan.deployment import Deployment
 from inferplan.records import Record, Result, Row, Tabular
 from inferplan.simulator.metrics import Latency
@@ -50,6 +51,7 @@ class Capacity(Tabular, Result):
     launch_command: str  # of the deployment as given
     notes: tuple[str, ...]
     warnings: tuple[str, ...]
+    observed: RealityCheck | None = None  # where the workload's metrics or log measured a real deployment
 
     _shown = ("deployment", "rate", "users", "headroom", "gain", "binds")
 

@@ -114,6 +114,7 @@ def plan(
         acceptance_length=acceptance_length,
         text_kind=text_kind,
     )
+    workload = workload.sampled(units.tokens("max_model_len", max_model_len or loaded.max_context))
     return Planner(
         model=loaded,
         workload=workload,

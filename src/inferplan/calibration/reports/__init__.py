@@ -32,6 +32,7 @@ _KNOWN = (
 # Files that these tools also write, and what to give in their place.
 _NEAR_MISSES = {
     r"(?i)guidellm|generative_benchmark|Benchmarks Stats|Run Id,": "of GuideLLM's files, give benchmarks.json",
+    r"(?m)^(vllm|sglang):\w+[{ ]": "it is a dump of metrics; give it with --metrics, or as Workload.from_metrics(...)",
     r'"experiments"\s*:': "of GenAI-Perf's files, give the one whose name ends in _genai_perf.json",
     r"INSERT INTO (llama_bench|test)\b": "run llama-bench with -o json in place of -o sql",
     r"Namespace\(|Starting main benchmark run": "the benchmark's output ends before its results",

@@ -41,6 +41,7 @@ def reply(
     """The drawn report, the commands that give the same answer, and the result as those would print it."""
     hints = [f"Save the config as {forms.PASTED_NAME} first."] if "config" in arguments else []
     hints += ["Run it in the trace's folder."] if "trace" in arguments else []
+    hints += ["Run it in the dump's folder."] if "metrics" in arguments else []
     html = join(
         drawing.draw(report), drawing.onward(links), drawing.shell("The same answer in a terminal", commands, hints)
     )
@@ -52,4 +53,5 @@ def command(name: str, arguments: Arguments, context: Context) -> str:
     values["model"] = forms.PASTED_NAME if "config" in values else arguments["model"].lstrip("-")
     if context.trace:
         values["trace"] = context.trace.path
+    values |= {key: dump.path for key, dump in context.dumps.items()}
     return settings.command_line(name, import_module(f"inferplan.questions.{name}").SETTINGS, values)

@@ -64,18 +64,18 @@ async function uploaded(files, limitMib) {
   return traces.length > 1 ? (await post("/api/traces/join", { traces })).trace : traces[0];
 }
 
-function traceField(settings) {
+/** A setting whose value is the server's key for an uploaded file. */
+function uploadField(settings, name, hint, { several = false, optional = false } = {}) {
   const limitMib = settings.choices.limits.upload_mib;
-  const key = h("input", { type: "hidden", name: "trace", "data-needs": "choose a file" });
+  const key = h("input", { type: "hidden", name, ...(!optional && { "data-needs": "choose a file" }) });
   const caption = h("span");
   const chooser = h("input", {
     type: "file",
-    multiple: true,
+    multiple: several,
     oninput: (event) => event.stopPropagation(),
     onchange: upload,
   });
-  const hint = `CSV or JSON Lines, or gzipped, up to ${limitMib} MiB. For RAGPulse, choose all its files. It stays on this machine.`;
-  const whole = field("trace", settings.take("trace").label, chooser, {
+  const whole = field(name, settings.take(name).label, chooser, {
     wide: true,
     hint,
     parts: h("div", { class: "drop" }, caption, chooser, key),
@@ -90,18 +90,42 @@ function traceField(settings) {
       const trace = await uploaded(files, limitMib);
       if (files !== newest) return;
       key.value = trace;
+      key.dispatchEvent(new Event("filled"));
       key.form.requestSubmit();
     } catch (error) {
       if (!(error instanceof Refusal)) throw error;
       if (files !== newest) return;
-      key.form.dispatchEvent(new CustomEvent("refused", { detail: Object.assign(error, { argument: "trace" }) }));
+      key.form.dispatchEvent(new CustomEvent("refused", { detail: Object.assign(error, { argument: name }) }));
     }
     chooser.value = "";
     showName();
   }
   key.addEventListener("filled", showName);
+  if (optional) {
+    function remove() {
+      key.value = "";
+      key.dispatchEvent(new Event("filled"));
+      key.form.requestSubmit();
+    }
+    const button = h("button", { class: "link", type: "button", onclick: remove }, "Remove");
+    key.addEventListener("filled", () => (button.hidden = !key.value));
+    whole.append(button);
+  }
   return whole;
 }
+
+function traceField(settings) {
+  const limit = `up to ${settings.choices.limits.upload_mib} MiB`;
+  const hint = `CSV or JSON Lines, or gzipped, ${limit}. For RAGPulse, choose all its files. It stays on this machine.`;
+  return uploadField(settings, "trace", hint, { several: true });
+}
+
+const metricsFields = (settings) => [
+  uploadField(settings, "metrics", "The text of vLLM's or SGLang's /metrics. The command line also reads Prometheus."),
+  uploadField(settings, "before", "Optional: the figures are then those of the time in between.", { optional: true }),
+  settings.field("window", { hint: "Between the dumps, or since the server started." }),
+  settings.field("labels"),
+];
 
 /** Where requests come from. `source` only arranges the form. */
 export const sourceFields = (settings) => [
@@ -109,10 +133,12 @@ export const sourceFields = (settings) => [
     { value: "lengths", label: "By length" },
     { value: "preset", label: "A preset" },
     { value: "trace", label: "A trace" },
+    { value: "metrics", label: "Metrics" },
   ]),
   when("source", "preset", settings.field("preset", { wide: true, required: true })),
   when("source", ["lengths", "preset"], lengthFields(settings, { placeholder: "Usual" })),
   when("source", "trace", traceField(settings)),
+  when("source", "metrics", metricsFields(settings)),
 ];
 
 /** A preset has lengths of its own, so they start blank there and at `lengths` otherwise. */

@@ -15,7 +15,7 @@ const PACES = [
 ];
 // A job has a deadline in place of a latency target.
 const TARGET_MODES = {
-  of: (read) => (read("pace") === "job" && read("source") !== "trace" ? "job" : "service"),
+  of: (read) => (read("pace") === "job" && !["trace", "metrics"].includes(read("source")) ? "job" : "service"),
   opening: { job: { tier: "batch" }, service: { tier: "realtime" } },
 };
 

@@ -5,8 +5,9 @@ import { Settings } from "../settings.js";
 import { tool } from "../tool.js";
 
 const LENGTHS = { input_tokens: "1000", output_tokens: "250" };
+const OWN_PACES = { trace: "As in the trace", metrics: "As measured" };
 const PACE_MODES = {
-  of: (read) => (read("source") === "trace" ? "replayed" : "made"),
+  of: (read) => (read("source") in OWN_PACES ? "replayed" : "made"),
   opening: { replayed: { pace: "own" }, made: { pace: "rate" } },
 };
 
@@ -57,10 +58,10 @@ export function mount(root, page) {
     ],
   });
 
-  // Left to itself, a trace keeps its own times, and anything else is a job.
+  // Left to itself, a trace keeps its own times and metrics their rate, and anything else is a job.
   const { form } = simulate;
   const own = form.element.querySelector("[name=pace][value=own]");
-  const rename = () => (own.nextSibling.data = form.values().source === "trace" ? "As in the trace" : "All at once");
+  const rename = () => (own.nextSibling.data = OWN_PACES[form.values().source] ?? "All at once");
   own.addEventListener("filled", rename);
   return simulate;
 }
