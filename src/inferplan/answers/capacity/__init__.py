@@ -142,7 +142,7 @@ def _problem(started: Started, gauge: Gauge | None, demand: Demand) -> Note:
         limit = setting("max_model_len") if started.deployment.max_model_len else "the model's context"
         share = f"{100 * demand.rejected_share:.3g}% of the requests are rejected"
         return Note("past_context", f"{share}, being longer than {limit}: {started.limits.max_model_len:,} tokens.")
-    ttft_ms, tpot_ms, _ = alone(SteadyState(started.spec(demand.slowdown), demand.mean), demand)
+    ttft_ms, tpot_ms, _ = alone(started.spec(demand.slowdown), demand)
     lone = f"a first token after {units.duration(ttft_ms)}, then {units.figure(1000 / tpot_ms)} tok/s"
     with_margin = "With the margin, a" if demand.slowdown > 1 else "A"
     return Note("target", f"Even a light load misses on the {gauge.failure()}. {with_margin} lone request gets {lone}.")

@@ -9,7 +9,7 @@ from inferplan.answers.plan.candidates import LEAST_SEQUENCES, Candidate, starte
 from inferplan.answers.plan.demand import Demand
 from inferplan.physics import Started
 from inferplan.physics.memory import fraction_of
-from inferplan.physics.replica import Limits
+from inferplan.physics.replica import Limits, ReplicaSpec
 from inferplan.physics.startup import least_budget
 from inferplan.physics.steady_state import SteadyState
 from inferplan.units import PS_PER_MS, PS_PER_S
@@ -123,9 +123,8 @@ def tuned(candidate: Candidate, bound: Bound, demand: Demand) -> Started:
     return started
 
 
-def alone(candidate: Candidate, demand: Demand) -> tuple[float, float, float]:
+def alone(spec: ReplicaSpec, demand: Demand) -> tuple[float, float, float]:
     """The least TTFT, TPOT and whole time, in ms, that a target would have to allow."""
-    spec = candidate.spec(demand.slowdown)
     formula, pace = SteadyState(spec, demand.mean), _pace(spec.limits, demand)
     tpot_ms = 1000 * formula.tpot_s(1) * pace.mean
     firsts = [1000 * formula.alone_ttft_s(fresh) for fresh, _ in demand.hard]

@@ -52,7 +52,7 @@ class Candidate:
     machines: tuple[Hardware, ...]  # the cheapest of each size
     spares: Spares
     drafts: Drafts | None = None  # if set, it stands for this replica with speculation, at a depth yet to be chosen
-    _costs: dict[float, Cost] = field(default_factory=dict, repr=False)
+    _costs: dict[float, Cost] = field(default_factory=dict, init=False, repr=False)
 
     @cached_property
     def card(self) -> str:
@@ -66,7 +66,9 @@ class Candidate:
         return ReplicaSpec(started.limits, self._costs[slowdown])
 
     def standing_for(self, drafts: Drafts) -> "Candidate":
-        return replace(self, drafts=drafts)
+        other = replace(self, drafts=drafts)
+        other._costs.update(self._costs)
+        return other
 
     @property
     def gpus(self) -> int:

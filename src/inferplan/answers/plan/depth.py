@@ -14,7 +14,7 @@ _WORTH_DEEPER = 1.02  # a deeper draft leans harder on the acceptance, so it has
 def at_best_depth(candidate: Candidate, drafts: Drafts, demand: Demand, guess: int) -> Candidate | None:
     """The depth that carries the most load or, if none meets the target, the fastest. None if it cannot speculate.
 
-    Each further token adds less to a round's yield and as much to its cost, so there is one peak to climb to.
+    Each further token adds less to a round's yield and as much to its cost, so as a rule there is one peak.
     """
 
     @cache
@@ -26,7 +26,7 @@ def at_best_depth(candidate: Candidate, drafts: Drafts, demand: Demand, guess: i
         if (drafting := at(depth)) is None:
             return -depth, 0.0  # a shallower one may fit
         load = bound_at(drafting, demand, drafting.started.settings.max_batched_tokens, demand.slowdown).unqueued
-        return (load / _WORTH_DEEPER**depth, 0.0) if load else (0.0, -alone(drafting, demand)[1])
+        return (load / _WORTH_DEEPER**depth, 0.0) if load else (0.0, -alone(drafting.spec(demand.slowdown), demand)[1])
 
     depth = guess = guess if guess in drafts.depths else drafts.depths[0]
     while depth - 1 in drafts.depths and merit(depth - 1) >= merit(depth):

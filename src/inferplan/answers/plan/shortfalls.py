@@ -102,10 +102,10 @@ def _closest(entries: list[Entry], demand: Demand) -> tuple[Entry, _Times, float
     limits = (slo.ttft_ms or math.inf, 1000 / slo.tok_s if slo.tok_s else math.inf, whole_ms)
 
     def times(entry: Entry) -> _Times:
-        cost = entry.candidate.spec(demand.slowdown).cost
-        ttft_ms, tpot_ms, e2e_ms = alone(entry.candidate, demand)
+        spec = entry.candidate.spec(demand.slowdown)
+        ttft_ms, tpot_ms, e2e_ms = alone(spec, demand)
         tokens = demand.hard[0][0]
-        front_ms = (cost.intake_ps(tokens) + cost.front_end_ps()) / units.PS_PER_MS
+        front_ms = (spec.cost.intake_ps(tokens) + spec.cost.front_end_ps()) / units.PS_PER_MS
         return ttft_ms + front_ms, tpot_ms, e2e_ms + front_ms
 
     timed = [(entry, times(entry)) for entry in entries]
