@@ -2,8 +2,8 @@
 
     python scripts/build_hardware.py FOLDER
 
-FOLDER/hardware holds any of accelerators.csv, more-accelerators.csv and instances.csv. A row there replaces the
-catalog's entry of the same name, or is added. Every other entry stays as it is.
+FOLDER/hardware holds any of accelerators.csv, more-accelerators.csv, instances.csv and networks.csv. A row there
+replaces the catalog's entry of the same name, or is added. Every other entry stays as it is.
 """
 
 import argparse
@@ -24,6 +24,8 @@ TWO_DIES = "software sees this card as two 64 GB devices; it is treated here as 
 AMENDMENTS: dict[str, Row] = {
     "gh200": {"pcie_gb_s": 450, "link_gb_s": 64},  # the host link is NVLink-C2C
     "gh200-144gb": {"pcie_gb_s": 450, "link_gb_s": 64},
+    "gb200": {"rack_gpus": 72},
+    "gb300": {"rack_gpus": 72},
     "mi250": {"notes": [TWO_DIES]},
     "mi250x": {"notes": [TWO_DIES]},
     "ryzen-ai-max-395": {"title": "AMD Ryzen AI Max+ 395 (Strix Halo, Radeon 8060S)"},
@@ -146,6 +148,17 @@ def instance(row: Row) -> Row:
     }
 
 
+def network(row: Row) -> Row:
+    return {
+        "provider": row["provider"],
+        "name": row["instance"],
+        "fabric": row["fabric"],
+        "gb_s": int(row["gbit_s_per_machine"]) / 8,
+        "rdma": row["rdma"] == "yes",
+        "domain_gpus": int(row["nvlink_domain"]),
+    }
+
+
 def read(path: Path) -> list[Row]:
     if not path.exists():
         return []
@@ -185,11 +198,14 @@ def main() -> None:
     tables = arguments.folder / "hardware"
     cards = read(tables / "accelerators.csv") + read(tables / "more-accelerators.csv")
     offers = read(tables / "instances.csv")
-    if not cards and not offers:
-        parser.error(f"{tables} holds no table of accelerators or instances")
+    networks = read(tables / "networks.csv")
+    if not (cards or offers or networks):
+        parser.error(f"{tables} holds no table of accelerators, instances or networks")
     cards_file, offers_file = arguments.out / "accelerators.json", arguments.out / "instances.json"
     write(cards_file, updated_cards(entries(cards_file), cards))
     write(offers_file, merged(entries(offers_file), [instance(row) for row in offers]))
+    networks_file = arguments.out / "networks.json"
+    write(networks_file, merged(entries(networks_file), [network(row) for row in networks]))
 
 
 if __name__ == "__main__":

@@ -6,6 +6,7 @@ evictions happen as memory is taken. The two must agree to the picosecond.
 
 import math
 import random
+from dataclasses import replace
 from types import SimpleNamespace
 
 
@@ -17,7 +18,7 @@ class Job:
         self.start_ps = self.finish_ps = -1
         self.token_times = []
         self.computed = self.held = self.cached = self.preemptions = self.replica = self.fork = 0
-        self.rejected = self.decoding = False
+        self.rejected = self.decoding = self.rides = self.restored = False
         self.shared = []  # the cached blocks that it holds
         self.step_times = []  # of the steps that gave it tokens
         self.rounds = []  # those left of speculative decoding, each (its context, the bytes it takes, its tokens)
@@ -45,6 +46,8 @@ class Job:
 
 
 class Engine:
+    """One attention rank."""
+
     def __init__(self, limits, cost, caching):
         self.limits, self.cost, self.caching, self.pool = limits, cost, caching, limits.pool
         self.block = self.pool.block_tokens
@@ -54,12 +57,12 @@ class Engine:
         self.hybrid = self.pool.window_bytes_per_token or self.pool.state_bytes
         self.caches = caching.reuse in ("prefix", "blend")
         self.running, self.waiting = [], []
+        self.kept = []  # hold blocks without running, between pools
         self.holders = {}  # of each cached block, (text, number)
         self.idle = {}  # the bytes of each idle block and checkpoint, in order of eviction
         self.checkpoints = {}
         self.shelves = [{} for _ in caching.tiers] if caching.reuse != "off" else []
-        self.end_ps = None
-        self.last_start_ps = self.intake_ps = self.seats = self.peak_bytes = self.decode_steps = 0
+        self.seats = self.decode_steps = 0
         self.share, self.share_step, self.stuck = 0.7 * limits.reserve_scale, 0, False
 
     # Memory
@@ -76,8 +79,9 @@ class Engine:
         return self.pool.sequence_bytes(job.input + job.output - 1)
 
     def used(self, bytes_of=None):
-        own = sum((bytes_of or self.held_bytes)(job) - len(job.shared) * self.block_bytes for job in self.running)
-        return own + len({block for job in self.running for block in job.shared}) * self.block_bytes
+        jobs = self.running + self.kept
+        own = sum((bytes_of or self.held_bytes)(job) - len(job.shared) * self.block_bytes for job in jobs)
+        return own + len({block for job in jobs for block in job.shared}) * self.block_bytes
 
     def evict(self):
         room, idle = self.pool.size_bytes - self.used(), sum(self.idle.values())
@@ -124,7 +128,7 @@ class Engine:
                     self.idle[block] = self.block_bytes
         job.shared, job.held, job.computed, job.decoding = [], 0, 0, False
         job.rounds, job.round_bytes = [], 0
-        self.running.remove(job)
+        (self.running if job in self.running else self.kept).remove(job)
         self.stuck = False
         self.evict()
 
@@ -155,6 +159,9 @@ class Engine:
         cached = usable * self.block + loaded
         return found, cached, cached - math.ceil(loaded * work), load_ps
 
+    def cached(self, job):
+        return self.look_up(job)[1]
+
     def publish(self, job):
         pieces = job.request.pieces
         blends = "blend" in self.caching.reuse
@@ -176,41 +183,37 @@ class Engine:
 
     # Scheduling
 
-    def submit(self, job):
+    def load(self):
+        return len(self.running + self.waiting)
+
+    def slots(self):
         limits = self.limits
-        job.rejected = (
-            job.input + job.output > limits.max_model_len
-            or self.pool.sequence_bytes(job.input + job.output - 1) > self.pool.size_bytes
-            or (not limits.chunked_prefill and job.input > limits.max_batched_tokens)
-        )
-        if job.rejected:
-            job.finish_ps = job.arrival_ps
-        else:
-            self.intake_ps = job.ready_ps = max(self.intake_ps, job.arrival_ps) + self.cost.intake_ps(job.input)
-            self.waiting.append(job)
+        most = math.inf if self.policy == "sglang" else max(1, limits.max_batched_tokens // limits.verified_tokens)
+        return min(limits.max_num_seqs, most)
 
     def preempt(self, job):
         self.release(job)
         job.preemptions += 1
         if self.policy == "sglang":
             self.waiting.append(job)
-            emitted, wanted = (
-                sum(n) for n in zip(*((len(j.token_times), j.output) for j in self.running), strict=True)
-            )
-            self.share, self.share_step = min(1, (emitted + 20 * len(self.running)) / (wanted + 1)), self.decode_steps
+            batch = [each for each in self.running if each.decoding]
+            emitted, wanted = sum(len(each.token_times) for each in batch), sum(each.output for each in batch)
+            self.share, self.share_step = min(1, (emitted + 20 * len(batch)) / (wanted + 1)), self.decode_steps
         else:
             self.waiting.insert(0, job)
 
-    def fits(self, job, tokens, found):
+    def fits(self, job, tokens, found, whole=False):
         shared = sum(self.block_bytes for block in found if self.holders[block])
         size, need = self.pool.size_bytes, self.pool.sequence_bytes
         if self.policy == "vllm":
-            return self.used() + need(job.length if self.limits.admit_whole_prompt else tokens) - shared <= size
+            return (
+                self.used() + need(job.length if whole or self.limits.admit_whole_prompt else tokens) - shared <= size
+            )
         if self.policy != "sglang":
             return self.used(self.peak_bytes_of) + self.peak_bytes_of(job) - shared <= size
         if not self.running:
             self.share, self.share_step = 0.7 * self.limits.reserve_scale, self.decode_steps
-            return True
+            return self.used() + need(job.length) - shared <= size
         first = 0.7 * self.limits.reserve_scale
         least = 0.14 * first
         share = max(least, self.share - (first - least) / 600 * (self.decode_steps - self.share_step))
@@ -221,14 +224,14 @@ class Engine:
 
     def grant(self, job, tokens):
         self.chunks.append((job.computed, tokens))
-        job.computed += tokens
+        job.computed, job.last_chunk = job.computed + tokens, tokens
         self.evict()
         if job.computed == job.length:
             self.publish(job)
 
     def schedule_prompts(self, budget, now_ps, seen_ps):
         limits = self.limits
-        for job in [job for job in self.running if not job.decoding]:
+        for job in [job for job in self.running if not (job.decoding or job.rides)]:
             tokens, held = min(job.length - job.computed, budget), job.held
             job.held = max(held, job.computed + tokens)
             if self.used() > self.pool.size_bytes:
@@ -237,19 +240,18 @@ class Engine:
                 return
             self.grant(job, tokens)
             budget -= tokens
-        slots = limits.max_num_seqs
-        if self.policy != "sglang":
-            slots = min(slots, max(1, limits.max_batched_tokens // limits.verified_tokens))
+        slots = self.slots()
         if not self.running:
             self.seats = min(slots, len(self.waiting))
         # The others try the head again in every step. These wait for a request to leave, though it might fit sooner.
-        if self.stuck and (self.policy == "sglang" or not limits.admit_whole_prompt):
+        if self.stuck and (self.policy == "sglang" or not limits.admit_whole_prompt or limits.hand_off):
             return
         while budget and self.waiting and self.waiting[0].ready_ps <= seen_ps and len(self.running) < slots:
             if self.policy == "static" and not self.seats:
                 return
             job = self.waiting[0]
             found, cached, skipped, load_ps = self.look_up(job)
+            skipped = job.length - 1 if job.restored else skipped
             if job.length - skipped > budget and not limits.chunked_prefill and not job.preemptions:
                 self.stuck = not self.chunks
                 return
@@ -276,10 +278,13 @@ class Engine:
         """True if nobody was preempted."""
         before = len(self.running)
         while self.used(self.next_bytes) > self.pool.size_bytes:
-            if self.policy == "sglang":
-                self.preempt(min(reversed(self.running), key=lambda job: (len(job.token_times), -job.input)))
+            batch = [job for job in self.running if job.decoding]
+            if partial := [job for job in self.running if not (job.decoding or job.rides)]:
+                self.preempt(partial[0])
+            elif self.policy == "sglang":
+                self.preempt(min(reversed(batch), key=lambda job: (len(job.token_times), -job.input)))
             else:
-                self.preempt(self.running[-1])
+                self.preempt(batch[-1])
         self.decoders = [job for job in self.running if job.decoding]
         for job in self.decoders:
             job.computed = job.length
@@ -290,8 +295,7 @@ class Engine:
         self.evict()
         return len(self.running) == before
 
-    def begin_step(self, now_ps):
-        seen_ps = self.last_start_ps if self.limits.overlap and self.running else now_ps
+    def schedule(self, now_ps, seen_ps):
         self.chunks, self.decoders, self.load_ps = [], [], 0
         if self.policy == "sglang":
             self.schedule_prompts(self.limits.max_batched_tokens, now_ps, seen_ps)
@@ -300,13 +304,8 @@ class Engine:
         elif self.schedule_decodes():
             verified = len(self.decoders) * self.limits.verified_tokens
             self.schedule_prompts(self.limits.max_batched_tokens - verified, now_ps, seen_ps)
-        lengths = [job.rounds[0][0] if job.rounds else job.length for job in self.decoders]
-        windows = SimpleNamespace(tokens=[sum(min(length, cap) for length in lengths) for cap in self.cost.caps])
-        step_ps = self.cost.step_ps(len(lengths), sum(lengths), self.chunks, windows if self.cost.caps else None)
-        step_ps = max(step_ps, self.load_ps) + min(step_ps, self.load_ps) // self.caching.layers
-        self.last_start_ps, self.end_ps = now_ps, now_ps + step_ps
+        self.lengths = [job.rounds[0][0] if job.rounds else job.length for job in self.decoders]
         self.decode_steps += bool(self.decoders)
-        self.peak_bytes = max(self.peak_bytes, self.used())
 
     def plan_rounds(self, job):
         mean, most = 1 / self.limits.acceptance_length, self.limits.verified_tokens
@@ -318,31 +317,122 @@ class Engine:
             assert 1 <= tokens <= most
             job.rounds.append((job.length + (job.left - count) // 2 + n, growth, tokens))
 
-    def end_step(self):
-        now_ps, self.end_ps, finished = self.end_ps, None, []
-        for job in list(self.running):
-            if job.computed == job.length:
-                job.token_times += [now_ps] * (job.rounds.pop(0)[2] if job.rounds else 1)
-                job.step_times.append(now_ps)
-                job.computed = job.length - 1
-                if job.left and not job.decoding and self.limits.verified_tokens > 1:
-                    self.plan_rounds(job)
-                job.decoding = True
-                if not job.left:
-                    job.finish_ps = now_ps
-                    self.release(job)
-                    finished.append(job)
-        return finished
+    def emit(self, job, now_ps):
+        job.token_times += [now_ps] * (job.rounds.pop(0)[2] if job.rounds else 1)
+        job.step_times.append(now_ps)
+        job.computed = job.length - 1
+        if job.left and not job.decoding and self.limits.verified_tokens > 1:
+            self.plan_rounds(job)
+        job.decoding, job.rides = True, False
+        if not job.left:
+            job.finish_ps = now_ps
+            self.release(job)
+
+    def end_step(self, now_ps):
+        # Those that were decoding come first, then those whose KV has just landed, then prompts.
+        self.running.sort(key=lambda job: (not job.decoding, not job.rides))
+        stepped = [job for job in self.running if job.computed == job.length]
+        for job in stepped:
+            self.emit(job, now_ps)
+        return [job for job in stepped if not job.left]
 
     def next_ps(self):
-        if self.end_ps is not None:
-            return self.end_ps
-        return self.waiting[0].ready_ps if self.waiting else math.inf
+        """When an idle rank has something to try."""
+        return self.waiting[0].ready_ps if self.waiting and not self.stuck else math.inf
+
+
+class Server:
+    """A replica: its front end, and attention ranks that step together."""
+
+    def __init__(self, limits, cost, caching, kind, follows_caches):
+        ranks = limits.ranks
+        self.limits = replace(
+            limits,
+            pool=replace(limits.pool, size_bytes=limits.pool.size_bytes // ranks),
+            max_num_seqs=limits.max_num_seqs // ranks,
+            max_batched_tokens=limits.max_batched_tokens // ranks,
+        )
+        self.engines = [kind(self.limits, cost, caching) for _ in range(ranks)]
+        self.cost, self.caching, self.follows_caches = cost, caching, follows_caches
+        self.end_ps, self.last_rank = None, -1
+        self.last_step_ps = self.intake_ps = self.peak_bytes = 0
+        self.promised = 0  # requests that the router has given it, and that are yet to come
+
+    def load(self):
+        return self.promised + sum(engine.load() for engine in self.engines)
+
+    def cached(self, job):
+        return max(engine.cached(job) for engine in self.engines)
+
+    def rejects(self, job, chunked=False):
+        limits = self.limits
+        return (
+            job.input + job.output > limits.max_model_len
+            or limits.pool.sequence_bytes(job.input + job.output - 1) > limits.pool.size_bytes
+            or (not (chunked or limits.chunked_prefill) and job.input > limits.max_batched_tokens)
+        )
+
+    def take_in(self, job):
+        self.intake_ps = max(self.intake_ps, job.arrival_ps) + self.cost.intake_ps(job.input)
+        return self.intake_ps
+
+    def rank_for(self, job):
+        usual = "round-robin" if self.limits.policy == "sglang" else "least-loaded"
+        self.last_rank = route("cache-aware" if self.follows_caches else usual, self.engines, job, self.last_rank, None)
+        job.engine = self.engines[self.last_rank]
+        return job.engine
+
+    def submit(self, job):
+        engine, job.rejected = self.rank_for(job), self.rejects(job)
+        if job.rejected:
+            job.finish_ps = job.arrival_ps
+        else:
+            job.ready_ps = self.take_in(job)
+            engine.waiting.append(job)
+
+    def is_running(self):
+        return any(engine.running for engine in self.engines)
+
+    def begin_step(self, now_ps):
+        while self.end_ps is None and (self.is_running() or self.next_ps() <= now_ps):
+            seen_ps = now_ps - self.last_step_ps * (self.limits.overlap and self.is_running())
+            for engine in self.engines:
+                engine.schedule(now_ps, seen_ps)
+            if any(engine.lengths or engine.chunks for engine in self.engines):
+                self.last_step_ps = self.step_ps()
+                self.end_ps = now_ps + self.last_step_ps
+                self.peak_bytes = max(self.peak_bytes, sum(engine.used() for engine in self.engines))
+
+    def step_ps(self):
+        engines, cost = self.engines, self.cost
+        lengths = max((engine.lengths for engine in engines), key=lambda each: (sum(each), len(each)))
+        chunks = max((engine.chunks for engine in engines), key=lambda each: sum(new for _, new in each))
+        tokens = sum(len(e.lengths) * self.limits.verified_tokens + sum(new for _, new in e.chunks) for e in engines)
+        windows = SimpleNamespace(tokens=[sum(min(length, cap) for length in lengths) for cap in cost.caps])
+        step_ps = cost.step_ps(
+            len(lengths), sum(lengths), chunks, windows if cost.caps else None, tokens * (len(engines) > 1)
+        )
+        load_ps = max(engine.load_ps for engine in engines)
+        return max(step_ps, load_ps) + min(step_ps, load_ps) // self.caching.layers
+
+    def end_step(self, now_ps):
+        if self.end_ps != now_ps:
+            return []
+        self.end_ps = None
+        return [job for engine in self.engines for job in engine.end_step(now_ps)]
+
+    def next_ps(self):
+        return min(engine.next_ps() for engine in self.engines) if self.end_ps is None else self.end_ps
+
+
+def luck_of(seed, number):
+    return (0.5 + seed * (math.sqrt(3) - 1) + number * (math.sqrt(2) - 1)) % 1
 
 
 def route(rule, engines, job, last, draw):
+    """Among replicas, or among the ranks of one."""
     order = [(last + 1 + offset) % len(engines) for offset in range(len(engines))]
-    loads = [len(engine.running) + len(engine.waiting) for engine in engines]
+    loads = [engine.load() for engine in engines]
     if rule == "round-robin":
         return order[0]
     if rule == "random":
@@ -350,12 +440,12 @@ def route(rule, engines, job, last, draw):
     if rule == "least-loaded":
         return min(order, key=lambda n: loads[n])
     allowed = [n for n in order if loads[n] <= min(loads) * 1.5 + 4]
-    return min(allowed, key=lambda n: (-engines[n].look_up(job)[1], loads[n]))
+    return min(allowed, key=lambda n: (-engines[n].cached(job), loads[n]))
 
 
 def run_naively(requests, limits, cost, *, replicas, router, caching, users, think_s, seed):
-    """The jobs in the order of the requests, and the engines."""
-    engines = [Engine(limits, cost, caching) for _ in range(replicas)]
+    """The jobs in the order of the requests, and the replicas."""
+    engines = [Server(limits, cost, caching, Engine, router == "cache-aware") for _ in range(replicas)]
     arrivals = [0] * users if users else [round(request.arrival_s * 10**12) for request in requests]
     draw, jobs, last = random.Random(f"router {seed}"), [], -1
 
@@ -366,19 +456,16 @@ def run_naively(requests, limits, cost, *, replicas, router, caching, users, thi
     while len(jobs) < len(requests) or any(job.finish_ps < 0 for job in jobs):
         now_ps = min([engine.next_ps() for engine in engines] + (arrivals if len(jobs) < len(requests) else []))
         for engine in engines:
-            if engine.end_ps == now_ps:
-                for job in engine.end_step():
-                    answered(job)
+            for job in engine.end_step(now_ps):
+                answered(job)
         while now_ps in arrivals and len(jobs) < len(requests):
             arrivals.remove(now_ps)
-            luck = (0.5 + seed * (math.sqrt(3) - 1) + len(jobs) * (math.sqrt(2) - 1)) % 1
-            job = Job(requests[len(jobs)], now_ps, luck)
+            job = Job(requests[len(jobs)], now_ps, luck_of(seed, len(jobs)))
             jobs.append(job)
             last = job.replica = route(router, engines, job, last, draw)
             engines[last].submit(job)
             if job.rejected:
                 answered(job)
         for engine in engines:
-            if engine.end_ps is None and (engine.running or engine.next_ps() <= now_ps):
-                engine.begin_step(now_ps)
+            engine.begin_step(now_ps)
     return jobs, engines

@@ -2,9 +2,10 @@
 
 import random
 from dataclasses import dataclass, replace
+from fractions import Fraction
 from statistics import fmean
 
-from inferplan.physics.replica import Caching, Limits, Pool, ReplicaSpec, Tier
+from inferplan.physics.replica import Caching, Limits, Link, Pool, PrefillPool, ReplicaSpec, Tier
 from inferplan.physics.steady_state import MeanRequest, SteadyState
 from inferplan.simulator.core.replica import Replica
 from inferplan.simulator.fleet import run_fleet
@@ -33,14 +34,14 @@ class ToyCost:
     def caps(self):
         return (self.window,) if self.window < 10**9 else ()
 
-    def step_ps(self, decoding, context, chunks, windows=None):
+    def step_ps(self, decoding, context, chunks, windows=None, all_tokens=0):
         prompts = sum(new * self.per_token + cached * self.per_context for cached, new in chunks)
         attended = windows.tokens[0] if windows else min(context, decoding * self.window)
-        return self.step + decoding * self.per_token + attended * self.per_context + prompts
+        return self.step + decoding * self.per_token + attended * self.per_context + prompts + all_tokens
 
-    def decode_line(self, decoding, context, windows=None):
+    def decode_line(self, decoding, context, windows=None, all_tokens=0):
         slope = (windows.growing[0] if windows else decoding) * self.per_context
-        return self.step_ps(decoding, context, (), windows), slope, 10**9 if self.leaps else 1
+        return self.step_ps(decoding, context, (), windows, all_tokens), slope, 10**9 if self.leaps else 1
 
     def intake_ps(self, input_tokens):
         return self.intake
@@ -98,6 +99,31 @@ def speculating(draw: random.Random, limits):
     pool = replace(limits.pool, lookahead_bytes=draw.randint(0, verified) * limits.pool.bytes_per_token)
     acceptance = draw.choice([1, verified, *(draw.uniform(1, verified) for _ in range(6))])
     return replace(limits, pool=pool, verified_tokens=verified, acceptance_length=acceptance)
+
+
+def with_ranks(limits, ranks):
+    """Each has the whole of `limits`."""
+    pool = replace(limits.pool, size_bytes=limits.pool.size_bytes * ranks)
+    sums = {name: getattr(limits, name) * ranks for name in ("max_num_seqs", "max_batched_tokens")}
+    return replace(limits, pool=pool, ranks=ranks, **sums)
+
+
+def random_pools(draw: random.Random):
+    """A decode replica with its prefill pool, and how many there are of it."""
+    policy, order = draw.choice([("vllm", "recompute"), ("sglang", "reserve"), ("trtllm", "relay")])
+    decode, prefill = (replace(random_limits(draw), policy=policy, static_batching=False) for _ in range(2))
+    decode = replace(decode, hand_off=order, chunked_prefill=True, reserved_tokens=draw.choice([0, 3, 20]))
+    decode = with_ranks(speculating(draw, decode) if draw.random() < 0.25 else decode, draw.choice([1, 1, 3]))
+    prefill = with_ranks(replace(prefill, admit_whole_prompt=True), draw.choice([1, 1, 2]))
+    link = Link(draw.choice([0, 3, 200]), draw.choice([0, 0.3, 7]), draw.choice([0, 0.3, 7]))
+    replicas, cost = draw.choice([1, 1, 2, 3]), random_cost(draw)
+    theirs = ReplicaSpec(
+        prefill, replace(random_cost(draw), front_end=cost.front_end, jitter=cost.jitter), random_caching(draw)
+    )
+    pool = PrefillPool(theirs, Fraction(draw.choice([1, 1, 2, 3]), replicas), link)
+    return ReplicaSpec(
+        decode, cost, Caching("off" if order == "reserve" else draw.choice(["off", "prefix"])), pool
+    ), replicas
 
 
 def random_cost(draw: random.Random):

@@ -32,17 +32,6 @@ def test_a_new_replica_takes_requests_and_a_drained_one_only_finishes_its_own():
     assert [replica.in_flight for replica in cluster.replicas] == [0, 0]
 
 
-def test_a_prefill_group_emits_the_first_token_and_hands_the_rest_on():
-    prefill = Group(ReplicaSpec(toy_limits(), ToyCost(per_token=10)), 1, role="prefill", transfer_ps_per_token=3)
-    cluster = Cluster([prefill, Group(ReplicaSpec(toy_limits(), ToyCost(per_token=1)), 2, role="decode")])
-    long, short = send(cluster, 0), send(cluster, 1000, output=1)
-    cluster.advance(NEVER - 1)
-    # The prompt takes 100 + 10 x 10 and its transfer 30. The decoder computes no prompt: four steps of one token.
-    assert (long.first_token_ps, long.finish_ps, long.replica) == (200, 230 + 4 * 101, 1)
-    assert (short.first_token_ps, short.finish_ps, short.replica) == (1200, 1200, 0)
-    assert cluster.finished == [long, short]
-
-
 def test_warming_leaves_each_prefix_where_the_router_will_find_it():
     cluster = Cluster([Group(SPEC, 3, "cache-aware")])
     cluster.warm([Sequence(Request(0, 10, 5, ((text, 8),)), 0) for text in (0, 1, 2, 1)], in_flight=2)

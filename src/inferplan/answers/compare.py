@@ -215,7 +215,7 @@ def capacity(deployment: Deployment, workload: Workload, slo: SLO | None = None)
     """The most requests a second like those of `workload` that `deployment` keeps up with. None if no rate will do."""
     started = start(deployment, longest_input=workload.longest_input, longest_tokens=workload.longest_tokens)
     spec = started.spec()
-    sample = sample_of(workload, spec.caching.reuse, spec.limits.max_model_len)
+    sample = sample_of(workload, spec.for_prompts.caching.reuse, spec.limits.max_model_len)
     if sample.rejected_share == 1:
         return None
     # Without a latency limit, the requests that are rejected are left aside.

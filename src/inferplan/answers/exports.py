@@ -113,8 +113,11 @@ def _cells(column: Column) -> list[Any]:
 
 
 @contextmanager
-def timeline(path: PathLike, outcomes: Outcomes, pool_bytes: int) -> Iterator[Callable[[StepRun], None]]:
-    """A file in Chrome's trace event format, and the function that adds steps to it. A replica is a process."""
+def timeline(
+    path: PathLike, outcomes: Outcomes, pools_bytes: list[int], decoders: int
+) -> Iterator[Callable[[StepRun], None]]:
+    """A file in Chrome's trace event format, and the function that adds steps to it. A replica is a process.
+    Any after the first `decoders` only prefill."""
     if len(outcomes) > MAX_TIMELINE_REQUESTS:
         raise InferplanError(
             f"a timeline holds at most {MAX_TIMELINE_REQUESTS:,} requests, not {len(outcomes):,}; simulate fewer",
@@ -133,13 +136,15 @@ def timeline(path: PathLike, outcomes: Outcomes, pool_bytes: int) -> Iterator[Ca
         for replica in np.unique(outcomes.replica).tolist():
             write(_request_events(outcomes, replica))
             write(_queue_events(outcomes, replica))
+        for replica in range(decoders, len(pools_bytes)):
+            write(_names(replica, f"prefill replica {replica - decoders}"))
         ends_ps: dict[int, int] = {}
 
         def add_run(run: StepRun) -> None:
             if (idle_ps := ends_ps.get(run.replica, 0)) < run.start_ps:
                 write(_load_events(run.replica, idle_ps, 0, 0.0))
             ends_ps[run.replica] = run.end_ps
-            write(_run_events(run, max(pool_bytes, 1)))
+            write(_run_events(run, max(pools_bytes[run.replica], 1)))
 
         yield add_run
         for replica, end_ps in ends_ps.items():
@@ -169,11 +174,15 @@ def _queue_events(outcomes: Outcomes, replica: int) -> Iterator[_Event]:
         yield _counter("waiting", "requests", replica, int(time_ps), count)
 
 
+def _names(replica: int, name: str) -> Iterator[_Event]:
+    # Viewers write the process id after the name.
+    yield {"ph": "M", "name": "process_name", "pid": replica + 1, "args": {"name": f"{name}, pid"}}
+    yield _lane_name(replica, 0, "GPU")
+
+
 def _request_events(outcomes: Outcomes, replica: int) -> Iterator[_Event]:
     """Slices on one thread may not overlap, so each request takes the lowest lane that is free when it arrives."""
-    # Viewers write the process id after the name.
-    yield {"ph": "M", "name": "process_name", "pid": replica + 1, "args": {"name": f"replica {replica}, pid"}}
-    yield _lane_name(replica, 0, "GPU")
+    yield from _names(replica, f"replica {replica}")
     rows = np.flatnonzero(outcomes.replica == replica)
     busy: list[tuple[int, int]] = []
     free: list[int] = []

@@ -7,7 +7,7 @@ from inferplan import units
 from inferplan.answers.speed import BatchTrial
 from inferplan.deployment import Deployment
 from inferplan.engines import support
-from inferplan.physics import local, serving
+from inferplan.physics import Started, local, serving
 from inferplan.physics.attention import state_bytes
 from inferplan.physics.drafter import drafter_of, verified_tokens
 from inferplan.physics.offload import host_bandwidth_gb_s, placement_of
@@ -74,15 +74,15 @@ def roofline_of(trial: BatchTrial) -> Roofline:
     prefill = decode = None
     if not trial.problem:
         steps = trial.prefill_steps()
-        prefill = _phase(trial, 0, 0, steps[(len(steps) - 1) // 2][1], break_even)
+        prefill = _phase(trial.prefiller, 0, 0, steps[(len(steps) - 1) // 2][1], break_even)
         decode = _phase(
-            trial, shape.batch, shape.batch * (shape.prompt_tokens + shape.output_tokens // 2), [], break_even
+            trial.started, shape.batch, shape.batch * (shape.prompt_tokens + shape.output_tokens // 2), [], break_even
         )
     return Roofline(bandwidth, peak, break_even, weights_read_bytes(deployment) / GB, prefill, decode)
 
 
-def _phase(trial: BatchTrial, decoding: int, context: int, chunks: list[Chunk], break_even: float) -> Phase:
-    deployment, cost = trial.started.deployment, trial.started.cost
+def _phase(started: Started, decoding: int, context: int, chunks: list[Chunk], break_even: float) -> Phase:
+    deployment, cost = started.deployment, started.cost
     tokens = decoding * verified_tokens(deployment) + sum(new for _, new in chunks)
     cache_bytes = cost.attended(decoding, context, chunks)[0] + decoding * state_bytes(deployment)
     read_bytes = weights_read_bytes(deployment, tokens) + cache_bytes * deployment.tp

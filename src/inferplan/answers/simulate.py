@@ -9,13 +9,12 @@ import numpy as np
 from inferplan import checks, settings, units
 from inferplan.answers.break_even import doubts, speed_ups
 from inferplan.answers.evidence import Evidence, evidence_for
+from inferplan.answers.pool_loads import PoolLoads, pool_loads
 from inferplan.deployment import Deployment
 from inferplan.errors import InferplanError
 from inferplan.files import PathLike, check_outputs
 from inferplan.notes import Note, kind_of, setting
 from inferplan.physics import Started, start
-from inferplan.physics.replica import Limits
-from inferplan.physics.steady_state import MeanRequest
 from inferplan.records import Result
 from inferplan.simulator.core.readings import StepRun
 from inferplan.simulator.core.sequence import CAUSES, PAST_BUDGET, PAST_CONTEXT, PAST_POOL
@@ -23,7 +22,7 @@ from inferplan.simulator.fleet import MAX_REPLICAS, FleetRun, run_fleet
 from inferplan.simulator.load import Load, cold_load, steady_load
 from inferplan.simulator.metrics import Latency, duration_s, gap_latency, latency_of
 from inferplan.simulator.outcomes import Outcomes
-from inferplan.trials.overload import Overload, overload_of
+from inferplan.trials.overload import Overload, overload_of, served_request
 from inferplan.workloads import SLO, Request, Workload
 from inferplan.workloads.workload import MAX_GENERATED
 
@@ -73,6 +72,7 @@ class Simulation(Result):
     _outcomes: Outcomes = field(compare=False, repr=False)
     _setup: "_Setup" = field(compare=False, repr=False)
     observed: "RealityCheck | None" = None  # where the workload's metrics or log measured a real deployment
+    pools: PoolLoads | None = None  # with these, the batch and the shares above are those of the decode replicas
 
     def per_request(self) -> Outcomes:
         """Arrays with an entry for each request: `ttft_ms`, `tpot_ms`, `e2e_ms`, `completed`, `replica` and more."""
@@ -85,7 +85,8 @@ class Simulation(Result):
         points = checks.whole("points", points, 1, 100_000)
         started = self._setup.start()
         sampler = exports.Sampler(self._outcomes, points, self.deployment.replicas * started.limits.pool.size_bytes)
-        self._setup.run(started, watch=sampler.add)
+        replicas = self.deployment.replicas
+        self._setup.run(started, watch=lambda run: sampler.add(run) if run.replica < replicas else None)
         return sampler.series()
 
     def write_csv(self, path: PathLike) -> None:
@@ -101,7 +102,9 @@ class Simulation(Result):
 
         check_outputs({"path": path}, {"trace": self.workload.trace_path})
         started = self._setup.start()
-        with exports.timeline(path, self._outcomes, started.limits.pool.size_bytes) as add_run:
+        pools_bytes = [started.limits.pool.size_bytes] * self.deployment.replicas
+        pools_bytes += [(started.prefill or started).limits.pool.size_bytes] * self.deployment.prefill_replicas
+        with exports.timeline(path, self._outcomes, pools_bytes, self.deployment.replicas) as add_run:
             self._setup.run(started, watch=add_run)
 
 
@@ -194,9 +197,9 @@ def run_simulation(
     `slowdown` stretches every step. `requests` replace the workload's own, from a cold start. A reused `started`
     remembers its step times.
     """
-    if deployment.replicas > MAX_REPLICAS:
+    if (replicas := max(deployment.replicas, deployment.prefill_replicas)) > MAX_REPLICAS:
         raise InferplanError(
-            f"at most {MAX_REPLICAS:,} replicas can be simulated, not {deployment.replicas:,}; "
+            f"at most {MAX_REPLICAS:,} replicas can be simulated, not {replicas:,}; "
             "simulate fewer at the same load each",
             argument="replicas",
         )
@@ -207,7 +210,8 @@ def run_simulation(
 
 
 def check_prefill_steps(started: Started, workload: Workload, count: int) -> None:
-    chunks = count * min(workload.input_tokens, started.limits.max_model_len) // started.limits.max_batched_tokens
+    limits = (started.prefill or started).limits.of_a_rank
+    chunks = count * min(workload.input_tokens, limits.max_model_len) // limits.max_batched_tokens
     if chunks > MAX_PREFILL_STEPS:
         raise InferplanError(
             f"these prompts take {chunks:,} steps at this token budget, and at most {MAX_PREFILL_STEPS:,} can be "
@@ -241,7 +245,7 @@ def _summary(setup: _Setup, started: Started, run: FleetRun, slo: SLO | None) ->
     ranging = _paced(evidence, completed) if open_loop and not overload else evidence
 
     warnings = [_overloaded(overload, workload.rate or 0, completed * per_s)] if overload else []
-    warnings += (*_rejections(outcomes, started.limits), *_saturation(outcomes), *_speculation_doubts(started, run))
+    warnings += (*_rejections(outcomes, started), *_saturation(outcomes), *_speculation_doubts(started, run))
     if open_loop and not overload and e2e and ttft and queue:
         warnings += _bursts(queue, ttft)
         warnings += () if run.steady else _short_run(outcomes, e2e)
@@ -285,6 +289,7 @@ def _summary(setup: _Setup, started: Started, run: FleetRun, slo: SLO | None) ->
         steady=run.steady,
         _outcomes=outcomes,
         _setup=setup,
+        pools=pool_loads(run, started.spec(setup.slowdown), deployment.replicas, completed * per_s),
     )
 
 
@@ -343,8 +348,10 @@ def _overloaded(overload: Overload, rate: float, served_per_s: float) -> Note:
     )
 
 
-def _rejections(outcomes: Outcomes, limits: Limits) -> Iterator[Note]:
-    context, budget = setting("max_model_len"), setting("max_batched_tokens")
+def _rejections(outcomes: Outcomes, started: Started) -> Iterator[Note]:
+    limits = (started.prefill or started).limits.of_a_rank
+    context = setting("max_model_len")
+    budget = setting("prefill_batched_tokens" if started.prefill else "max_batched_tokens")
     reasons = {
         PAST_CONTEXT: f"prompt and answer together pass the context of {limits.max_model_len:,} tokens ({context})",
         PAST_POOL: "the KV pool could not hold prompt and answer even if it were empty",
@@ -368,8 +375,7 @@ def _saturation(outcomes: Outcomes) -> Iterator[Note]:
 def _speculation_doubts(started: Started, run: FleetRun) -> Iterator[Note]:
     outcomes, done = run.outcomes, run.outcomes.completed
     if started.deployment.speculation and done.any():
-        lengths = outcomes.input_tokens, outcomes.output_tokens, outcomes.cached_tokens
-        request = MeanRequest.of(*(float(column[done].mean()) for column in lengths))
+        request = served_request(outcomes)
         yield from doubts(speed_ups(started, request, [max(1, round(run.mean_batch))])[0], "at this load")
 
 

@@ -6,7 +6,7 @@ from inferplan import units
 from inferplan.deployment import Deployment
 from inferplan.notes import Note, embed, setting
 from inferplan.physics import Started, set_up
-from inferplan.physics.lockstep import prefill_steps, ps_per_token
+from inferplan.physics.lockstep import hand_off_ps, prefill_steps, ps_per_token
 from inferplan.physics.replica import Chunk
 from inferplan.units import PS_PER_MS
 
@@ -41,6 +41,10 @@ class BatchTrial:
 
     started: Started
     shape: BatchShape
+
+    @property
+    def prefiller(self) -> Started:
+        return self.started.prefill or self.started
 
     @property
     def max_sequences(self) -> int:
@@ -80,18 +84,19 @@ class BatchTrial:
 
     def prefill_steps(self) -> list[tuple[float, list[Chunk]]]:
         shape = self.shape
-        return prefill_steps(
-            self.started.limits.max_batched_tokens, shape.batch, shape.input_tokens, shape.cached_tokens
-        )
+        return prefill_steps(self.prefiller.limits, shape.batch, shape.input_tokens, shape.cached_tokens)
 
     def prefill_ms(self) -> float:
         return (
-            sum(times * self.started.cost.step_ps(0, 0, chunks) for times, chunks in self.prefill_steps()) / PS_PER_MS
+            sum(times * self.prefiller.cost.step_ps(0, 0, chunks) for times, chunks in self.prefill_steps()) / PS_PER_MS
         )
 
     def ttft_ms(self) -> float:
-        cost, tokens = self.started.cost, self.shape.prompt_tokens
-        return self.prefill_ms() + (cost.intake_ps(tokens) + cost.front_end_ps()) / PS_PER_MS
+        tokens = self.shape.prompt_tokens
+        outside_ps = self.prefiller.cost.intake_ps(tokens) + self.started.cost.front_end_ps()
+        if self.started.prefill:
+            outside_ps += hand_off_ps(self.started.spec(), tokens, self.shape.cached_tokens)
+        return self.prefill_ms() + outside_ps / PS_PER_MS
 
     def prefill_tok_s(self) -> float:
         return 1000 * self.shape.batch * self.shape.input_tokens / self.prefill_ms()

@@ -161,7 +161,7 @@ def _typical_steps(cost: Cost, turns: list[StepRun], weights: Floats) -> tuple[F
     for turn in turns:
         context = turn.context + turn.decoding * (turn.steps - 1) // 2
         windows = turn.windows and turn.windows.after(turn.steps // 2)
-        batch, attended = cost.load(turn.decoding, context, turn.chunks, windows)
+        batch, attended = cost.load(turn.decoding, context, turn.chunks, windows, turn.all_tokens)
         loads.append((*batch, *attended))
     steps = np.array(loads)
     groups = defaultdict(list)

@@ -7,8 +7,10 @@ from inspect import Parameter, Signature
 from typing import Any
 
 from inferplan import settings, units
+from inferplan.deployment import prefill
 from inferplan.deployment.layer_counts import LayerCounts, count_layers
-from inferplan.deployment.layout import Layout, choose_layout, cuts_blocks
+from inferplan.deployment.layout import Layout, choose_layout, cuts_blocks, gpus_per_machine
+from inferplan.deployment.placement import Replicas, machines_for
 from inferplan.deployment.speculation import (
     Speculation,
     acceptance_note,
@@ -21,6 +23,7 @@ from inferplan.engines.checkpoints import has_fp8_blocks
 from inferplan.errors import InferplanError
 from inferplan.files import PathLike
 from inferplan.hardware import Hardware, load_hardware
+from inferplan.hardware.topology import Topology, topology_of
 from inferplan.models import Model, Weights, load_model, ollama, weights_of
 from inferplan.models.model import Stored
 from inferplan.notes import Note, setting
@@ -42,6 +45,7 @@ class Deployment(Record):
 
     Its keyword arguments are rows of the settings table. The engine, the formats and the layout are filled in here.
     Settings that depend on the workload, such as `max_model_len`, stay None until an answer fills them in.
+    With `prefill_replicas`, the plain layout and limits are those of the decode replicas.
     """
 
     model: Model
@@ -57,6 +61,14 @@ class Deployment(Record):
     ep: int
     attention_dp: int
     replicas: int
+    network_gb_s: float | None
+    prefill_replicas: int
+    prefill_tp: int | None
+    prefill_pp: int | None
+    prefill_ep: int
+    prefill_attention_dp: int
+    prefill_batched_tokens: int | None
+    prefill_hardware: Hardware | None
     memory_gb: float | None
     memory_fraction: float | None
     kv_tokens: int | None
@@ -87,6 +99,7 @@ class Deployment(Record):
     _stated: dict[str, Any] = field(init=False, compare=False)
     _stack: Stack = field(init=False, compare=False)
     _speculation: Speculation | None = field(init=False)
+    _prefill: "Deployment | None" = field(init=False, compare=False)
 
     def __init__(self, model: Model | PathLike, hardware: Hardware | PathLike, **arguments: Any) -> None:
         if unknown := arguments.keys() - DEFAULTS.keys():
@@ -97,12 +110,26 @@ class Deployment(Record):
             stated["profile"] = load_profile(stated["profile"])
         if stated["draft_model"] is not None:
             stated["draft_model"] = load_draft_model(stated["draft_model"])
+        if stated["prefill_hardware"] is not None:
+            stated["prefill_hardware"] = load_hardware(stated["prefill_hardware"])
+        if stated["prefill_replicas"] and stated["replicas"] == 0:
+            raise InferplanError(
+                f"a prefill pool needs a decode pool to hand over to: set {setting('replicas')} to 1 or more",
+                argument="replicas",
+            )
         values = stated | {each.key: each.check(stated[each.key]) for each in settings.DEPLOYMENT}
         if values["memory_gb"] is not None:
             hardware = hardware.with_memory(values["memory_gb"])
         offloads = values["gpu_layers"] is not None or values["cpu_moe_layers"] > 0
         stack = choose_stack(model, hardware, offloads=offloads, **{key: values[key] for key in _OF_THE_STACK})
-        layout = choose_layout(model, hardware, stack.engine, **{key: values[key] for key in _OF_THE_LAYOUT})
+        layout = choose_layout(
+            model,
+            hardware,
+            stack.engine,
+            weights_gib=values["weights_gib"] or model.parameters * stack.weights.bits / 8 / units.GIB,
+            has_network=bool(values["network_gb_s"] or hardware.network_gb_s),
+            **{key: values[key] for key in _OF_THE_LAYOUT},
+        )
         check_layout(stack, model, hardware, layout, values["speculative"])
         speculation = choose_speculation(model, stack.engine, **{key: values[key] for key in _OF_SPECULATION})
         if speculation:
@@ -118,8 +145,26 @@ class Deployment(Record):
             _stated=stated,
             _stack=stack,
             _speculation=speculation,
+            _prefill=None,
         )
         self._check_engine_settings()
+        if self.prefill_replicas:
+            self._add_prefill_pool()
+        else:
+            prefill.check_unused(self.stated)
+
+    def _add_prefill_pool(self) -> None:
+        """Unless told how many, decode replicas take what the prefill ones leave of the GPUs that were named."""
+        hardware = self.prefill_hardware or self._stated["hardware"]
+        arguments = prefill.prefill_arguments(self, hardware)
+        try:
+            pool = Deployment(self.model, hardware, **arguments)
+        except InferplanError as error:
+            raise prefill.refusal(error) from None
+        prefill.check_hand_off(self, pool)
+        vars(self).update(_prefill=pool, prefill_tp=pool.tp, prefill_pp=pool.pp)
+        if self._stated["replicas"] is None and pool.hardware == self.hardware:
+            vars(self)["replicas"] = max(1, ((self.hardware.count or 1) - pool.gpus) // self.gpus_per_replica)
 
     def replace(self, **changes: Any) -> "Deployment":
         """A copy with some arguments changed. Whatever was left to the defaults is chosen afresh."""
@@ -132,6 +177,15 @@ class Deployment(Record):
     @property
     def speculation(self) -> Speculation | None:
         return self._speculation
+
+    @property
+    def prefill_pool(self) -> "Deployment | None":
+        """The prefill replicas, as a deployment of their own."""
+        return self._prefill
+
+    @cached_property
+    def topology(self) -> Topology:
+        return topology_of(self.hardware, self.network_gb_s)
 
     def without_speculation(self) -> "Deployment":
         return self.replace(**dict.fromkeys(_OF_SPECULATION))
@@ -213,66 +267,124 @@ class Deployment(Record):
         return self.tp * self.pp * self.attention_dp
 
     @property
+    def machines_per_replica(self) -> int:
+        return -(-self.gpus_per_replica // gpus_per_machine(self.hardware, self._stack.engine))
+
+    @property
     def gpus(self) -> int:
-        return self.gpus_per_replica * self.replicas
+        return self.gpus_per_replica * self.replicas + (self._prefill.gpus if self._prefill else 0)
 
     @property
     def machines(self) -> int:
-        """How many of `hardware` are paid for: whole machines, or single GPUs of a bare card."""
-        if self.hardware.count is None:
-            return self.gpus
-        return -(-self.replicas // (self.hardware.count // self.gpus_per_replica))
+        """How many are paid for: whole machines, or single GPUs of a bare card."""
+        return sum(hardware.machines * count for hardware, count in self._bought)
+
+    @property
+    def paid_gpus(self) -> int:
+        return sum((hardware.count or 1) * count for hardware, count in self._bought)
 
     @property
     def hourly_usd(self) -> float | None:
         """The price of the whole deployment: `usd_per_hour` if given, or else the catalog's, if it has one."""
-        if self.usd_per_hour is not None or self.hardware.usd_per_hour is None:
+        if self.usd_per_hour is not None or any(hardware.usd_per_hour is None for hardware, _ in self._bought):
             return self.usd_per_hour
-        return self.hardware.usd_per_hour * self.machines
+        return sum((hardware.usd_per_hour or 0) * count for hardware, count in self._bought)
+
+    @cached_property
+    def _bought(self) -> list[tuple[Hardware, int]]:
+        """How many of each hardware. Pools on the same hardware share machines."""
+        pools: dict[Hardware, list[Replicas]] = {}
+        for pool in filter(None, (self, self._prefill)):
+            pools.setdefault(pool.hardware, []).append(Replicas(pool.replicas, pool.gpus_per_replica))
+        return [(hardware, self._units_of(hardware, its)) for hardware, its in pools.items()]
+
+    def _units_of(self, hardware: Hardware, pools: list[Replicas]) -> int:
+        if hardware.count is None:
+            return sum(pool.count * pool.gpus_each for pool in pools)
+        each = gpus_per_machine(hardware, self._stack.engine)
+        return -(-machines_for(each, pools) * each // hardware.count)
+
+    @property
+    def spans_network(self) -> bool:
+        """Whether a replica's own steps wait for the network."""
+        return not self._stack.engine.local and self.gpus_per_replica > self.topology.domain_gpus
+
+    @property
+    def hands_off_over_network(self) -> bool:
+        """False without pools, and where both are within one machine or rack."""
+        return bool(self._prefill and (len(self._bought) > 1 or self.gpus > self.topology.domain_gpus))
 
     @property
     def notes(self) -> tuple[str, ...]:
         """What was assumed where the user was silent."""
-        # A price of the user's own may be for the GPUs in use alone.
-        idle = self.machines * (self.hardware.count or 1) - self.gpus if self.usd_per_hour is None else 0
-        unused = (
-            [Note("idle_gpus", f"The layout leaves {units.plural(idle, 'GPU')} idle but paid for.")] if idle else []
-        )
-        return (*self.model.notes, *self.hardware.notes, *self._stack.notes, *self._speculation_notes(), *unused)
+        own = (*self._machine_notes(), *self._speculation_notes())
+        theirs = self._prefill.hardware.notes if self._prefill else ()
+        return tuple(dict.fromkeys((*self.model.notes, *self.hardware.notes, *theirs, *self._stack.notes, *own)))
 
     @property
     def warnings(self) -> tuple[str, ...]:
         """Reasons to doubt an answer."""
         misuse = self.profile.warnings_for(self.hardware.name, *self.calibrated_as) if self.profile else ()
-        own = (*self._layout_warnings(), *self._speculation_warnings())
-        return (*self.model.warnings, *self._stack.warnings, *own, *misuse)
+        own = (*self._layout_warnings(), *self._network_warnings(), *self._speculation_warnings())
+        theirs = (*self._prefill.stack.warnings, *self._prefill._layout_warnings()) if self._prefill else ()
+        return tuple(dict.fromkeys((*self.model.warnings, *self._stack.warnings, *own, *theirs, *misuse)))
 
     @property
     def setup(self) -> str:
         """What a calibration has to share with this deployment, beside the hardware and the engine, to vouch for it."""
-        sizes = {"tp": self.tp, "pp": self.pp, "ep": self.ep, "attention_dp": self.attention_dp}
-        words = [self.model.name, self.weights, *(f"{name}={n}" for name, n in sizes.items() if n > 1)]
+        words = [self.model.name, self.weights, *self._layout_words()]
+        words += ["prefill", *self._prefill._layout_words()] if self._prefill else []
         if self._speculation:
             words.append(f"{self.draft_model.name if self.draft_model else self.speculative}={self.speculative_tokens}")
         return " ".join(words)
 
     def describe(self) -> str:
         """One line: the model, the hardware, the engine, the formats, and any parallelism or speculation."""
-        sizes = {"tp": self.tp, "pp": self.pp, "ep": self.ep, "attention_dp": self.attention_dp}
         parts = [self._stack.engine.title, f"{self.weights} weights", f"{self.kv} cache"]
-        parts += [f"{name}={size}" for name, size in sizes.items() if size > 1]
-        parts += [f"{self.replicas:,} replicas"] if self.replicas > 1 else []
+        if self._prefill:
+            parts += [self._prefill._pool_text("prefill"), self._pool_text("decode")]
+        else:
+            parts += self._layout_words() + [f"{self.replicas:,} replicas"] * (self.replicas > 1)
         parts += [self._speculation.describe()] if self._speculation else []
-        machines = f"{self.machines:,} x " if self.machines > 1 else ""
-        return f"{self.model.name} on {machines}{self.hardware.label} ({', '.join(parts)})"
+        bought = (f"{count:,} x " * (count > 1) + hardware.label for hardware, count in reversed(self._bought))
+        return f"{self.model.name} on {' and '.join(bought)} ({', '.join(parts)})"
+
+    def _layout_words(self) -> list[str]:
+        return [f"{key}={size}" for key in ("tp", "pp", "ep", "attention_dp") if (size := getattr(self, key)) > 1]
+
+    def _pool_text(self, role: str) -> str:
+        return " ".join([f"{self.replicas:,} {role}", *self._layout_words()])
 
     def to_dict(self) -> dict[str, Any]:
         return super().to_dict() | {"gpus": self.gpus, "machines": self.machines, "usd_per_hour": self.hourly_usd}
 
     def __repr__(self) -> str:
         shown = self.stated | ({"draft_model": self.draft_model.name} if self.draft_model else {})
+        shown |= {"prefill_hardware": self.prefill_hardware.label} if self.prefill_hardware else {}
         stated = "".join(f", {name}={value!r}" for name, value in shown.items())
         return f"Deployment({self.model.name!r}, {self.hardware.label!r}{stated})"
+
+    def _machine_notes(self) -> Iterator[Note]:
+        hardware, each = self.hardware, gpus_per_machine(self.hardware, self._stack.engine)
+        if hardware.count and each < hardware.count:
+            text = f"{hardware.label} is taken as {hardware.machines} machines of {each}"
+            yield Note("machines", f"{text}; a hardware file can describe a larger one.")
+        elif hardware.count is None and self.machines_per_replica > 1:
+            yield Note("machines", f"A replica spans {self.machines_per_replica} machines of {each}.")
+        yield from (each.note() for each in self._networks() if each.basis != "unknown")
+        # A price of the user's own may be for the GPUs in use alone.
+        if self.usd_per_hour is None and (idle := self.paid_gpus - self.gpus):
+            yield Note("idle_gpus", f"The layout leaves {units.plural(idle, 'GPU')} idle but paid for.")
+
+    def _networks(self) -> list[Topology]:
+        """Those that this deployment's speed depends on."""
+        pools = filter(None, (self, self._prefill))
+        return [pool.topology for pool in pools if pool.spans_network or self.hands_off_over_network]
+
+    def _network_warnings(self) -> Iterator[Note]:
+        yield from (each.note() for each in self._networks() if each.basis == "unknown")
+        if self.network_gb_s and not self._networks():
+            yield Note("unused_network", f"Nothing crosses the network, so {setting('network_gb_s')} has no effect.")
 
     def _speculation_notes(self) -> Iterator[str]:
         if self._speculation is None:

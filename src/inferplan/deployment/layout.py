@@ -1,7 +1,7 @@
 """How a replica is spread over GPUs, and replicas over machines."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from inferplan import checks
 from inferplan.engines import Engine
@@ -13,7 +13,7 @@ from inferplan.notes import setting
 
 MAX_REPLICAS = 1_000_000
 _MAX_GPUS_PER_REPLICA = 1024
-_USUAL_GPUS_PER_MACHINE = 8
+_WEIGHTS_SHARE = 0.85  # of the memory, beyond which weights leave too little to serve with
 
 
 @dataclass(frozen=True)
@@ -54,14 +54,19 @@ def choose_layout(
     ep: int,
     attention_dp: int,
     replicas: int | None,
+    weights_gib: float,
+    has_network: bool,
 ) -> Layout:
-    """Fill in what was left out, so that one replica uses a whole machine or replicas fill it."""
+    """Fill in what was left out, so that one replica uses a whole machine or replicas fill it. Of several machines, a
+    replica takes the fewest that hold the weights."""
     ep = checks.whole("ep", ep, 1, _MAX_GPUS_PER_REPLICA)
     attention_dp = checks.whole("attention_dp", attention_dp, 1, _MAX_GPUS_PER_REPLICA)
     pp = None if pp is None else checks.whole("pp", pp, 1, _MAX_GPUS_PER_REPLICA)
     if tp is None:
-        spare = max(1, (hardware.count or 1) // (attention_dp * (pp or 1)))
-        tp = 1 if engine.local else max(size for size in tensor_parallel_sizes(model, spare) if spare % size == 0)
+        whole = hardware.count or 1 if engine.local else _gpus_to_hold(hardware, weights_gib)
+        spare = max(1, whole // (attention_dp * (pp or 1)))
+        most = spare if pp else min(spare, hardware.rack_gpus or hardware.gpus_per_machine)
+        tp = 1 if engine.local else max(size for size in tensor_parallel_sizes(model, most) if spare % size == 0)
         pp = pp or spare // tp
     tp, pp = checks.whole("tp", tp, 1, _MAX_GPUS_PER_REPLICA), pp or 1
     gpus = tp * pp * attention_dp
@@ -69,10 +74,17 @@ def choose_layout(
         replicas = max(1, (hardware.count or 1) // gpus)
     layout = Layout(tp, pp, ep, attention_dp, checks.whole("replicas", replicas, 1, MAX_REPLICAS))
     _check_mixed(hardware, engine, layout)
-    _check_machine(hardware, layout)
     _check_engine(engine, layout)
+    _check_machines(hardware, engine, layout, has_network)
     _check_model(model, layout)
     return layout
+
+
+def _gpus_to_hold(hardware: Hardware, weights_gib: float) -> int:
+    if hardware.count is None:
+        return 1
+    sizes = (n * hardware.gpus_per_machine for n in range(1, hardware.machines) if hardware.machines % n == 0)
+    return next((gpus for gpus in sizes if weights_gib < _WEIGHTS_SHARE * gpus * hardware.memory_gib), hardware.count)
 
 
 def _check_mixed(hardware: Hardware, engine: Engine, layout: Layout) -> None:
@@ -91,17 +103,39 @@ def _check_mixed(hardware: Hardware, engine: Engine, layout: Layout) -> None:
         )
 
 
-def _check_machine(hardware: Hardware, layout: Layout) -> None:
+def _check_machines(hardware: Hardware, engine: Engine, layout: Layout, has_network: bool) -> None:
     sizes = {"tp": layout.tp, "pp": layout.pp, "attention_dp": layout.attention_dp}
-    gpus = math.prod(sizes.values())
-    most = hardware.count or (1 if hardware.link == "none" else _USUAL_GPUS_PER_MACHINE)
-    if gpus > most:
-        larger = "" if hardware.count or most == 1 else f"; write {gpus}x{hardware.name} if yours has that many"
+    gpus, each = math.prod(sizes.values()), gpus_per_machine(hardware, engine)
+    if gpus <= each:
+        return
+    replica = f"a replica of {gpus} GPUs ({setting('tp')} x {setting('pp')} x {setting('attention_dp')})"
+    argument = max(sizes, key=sizes.__getitem__)
+    if engine.local or hardware.stack in ("cpu", "metal"):
+        larger = "" if hardware.count or each == 1 else f"; write {gpus}x{hardware.name} if yours has that many"
         raise InferplanError(
-            f"a replica of {gpus} GPUs ({setting('tp')} x {setting('pp')} x {setting('attention_dp')}) would "
-            f"span machines, which is not modelled: a machine with {hardware.label} has {most}{larger}",
-            argument=max(sizes, key=sizes.__getitem__),
+            f"{replica} would span machines, which is not modelled for {engine.title} here: a machine with "
+            f"{hardware.label} has {each}{larger}",
+            argument=argument,
         )
+    # Fewer cards than a server holds are more likely a slip than one machine of a cluster.
+    is_full = hardware.count is None or hardware.machines > 1 or each >= replace(hardware, count=None).gpus_per_machine
+    if not (is_full or hardware.instance or has_network):
+        raise InferplanError(
+            f"{replica} would span machines, since {hardware.label} has {each}; write {gpus}x{hardware.name}, or give "
+            f"{setting('network_gb_s')} to join several",
+            argument=argument,
+        )
+    groups = (gpus, layout.tp * layout.attention_dp, layout.tp)
+    if uneven := next((size for size in groups if size % each and each % size), None):
+        raise InferplanError(
+            f"{replica} does not divide machines of {each}: a group of {uneven} would end in the middle of one",
+            argument=argument,
+        )
+
+
+def gpus_per_machine(hardware: Hardware, engine: Engine) -> int:
+    """A local engine runs on one machine, so it is taken to have all the cards that were named."""
+    return hardware.count if engine.local and hardware.count else hardware.gpus_per_machine
 
 
 def _check_engine(engine: Engine, layout: Layout) -> None:

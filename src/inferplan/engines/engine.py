@@ -19,6 +19,10 @@ MemoryRule = Literal["share-of-total", "measured-margin", "weights-and-kv", "sha
 # the full layers alone, those of one group of layers, or the sequences of full length that fit times that length.
 LoggedTokens = Literal["all-layers", "full-layers", "per-group", "full-sequences"]
 
+# With separate pools. "recompute": the decode replica fetches the KV after prefill, and computes the first token again.
+# "relay": it fetches that token with the KV. "reserve": it makes room before prefill, and KV follows each chunk.
+HandOff = Literal["recompute", "relay", "reserve"]
+
 ENGINES = ("vllm", "sglang", "trtllm", "llama.cpp", "ollama", "mlx")
 _SPELLINGS = {name: name for name in ENGINES} | {
     "tensorrtllm": "trtllm",
@@ -76,6 +80,7 @@ class Engine:
     shares_budget: bool = False  # the default token budget is divided among attention ranks
     whole_media: bool = False  # a step must have room for a whole image or video, where its tokens attend both ways
     reserve_with_attention_dp: float = 1.0  # scales what admission sets aside for answers
+    hand_off: HandOff | None = None
     overlap: bool = False  # by default, the host plans the next step while the GPU runs one
     overlaps_pipelines: bool = True
     graphed_tokens: int = 0  # a step with prompts, of up to so many tokens, replays CUDA graphs between its attentions

@@ -34,6 +34,12 @@ def offers() -> tuple[Instance, ...]:
 
 
 @cache
+def networks() -> dict[str, dict[str, Any]]:
+    """By the label of each instance whose network is known."""
+    return {f"{row['provider']}/{row['name']}": row for row in _rows("networks.json")}
+
+
+@cache
 def card(name: str) -> Hardware:
     """The card with this exact name, at the median on-demand price of one GPU."""
     priced = [offer for offer in offers() if offer.accelerator == name and offer.usd_per_hour]
@@ -63,9 +69,9 @@ def machine(offer: Instance) -> Hardware:
     )
 
 
-def several(hardware: Hardware, count: int) -> Hardware:
-    """A machine with `count` of these GPUs, at the same price for each."""
-    counted = replace(hardware, count=count)
+def several(hardware: Hardware, count: int, machines: int = 1) -> Hardware:
+    """`count` of these GPUs, at the same price for each."""
+    counted = replace(hardware, count=count, machines=machines)
     if hardware.usd_per_hour is None:
         return counted
     return replace(counted, usd_per_hour=round(hardware.usd_per_hour / (hardware.count or 1) * count, 6))

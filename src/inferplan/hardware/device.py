@@ -14,6 +14,7 @@ LINKS = ("pcie", "nvlink", "infinity-fabric", "roce", "none")
 MAX_GPUS_PER_MACHINE = 256
 USD_PER_HOUR_LIMITS = (1e-6, 1e6)
 
+_GPUS_PER_SERVER, _GPUS_PER_TRAY = 8, 4
 _MAX_TEXT = 200
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff]")
 _MEMORY_GB = (0.1, 100_000)
@@ -29,6 +30,7 @@ _OPTIONAL_NUMBERS = {
     "host_ram_gib": _MEMORY_GB,
     "host_bandwidth_gb_s": _GB_S,
     "gpu_share": (0.01, 1),
+    "network_gb_s": (0.01, 1e9),
 }
 # For a link that is named without its speed: that of the A100, the MI250X and Gaudi 2.
 _LINK_GB_S = {"nvlink": 300.0, "infinity-fabric": 350.0, "roce": 262.5}
@@ -86,10 +88,13 @@ class Hardware(Record):
     pcie_gb_s: float = 32.0  # one way, to the host
     tdp_w: float | None = None
     title: str = ""
-    count: int | None = None  # GPUs per machine; None leaves that to the layout
+    count: int | None = None  # GPUs; None leaves that to the layout
+    machines: int = 1  # that hold those, in equal parts
+    rack_gpus: int | None = None  # on one NVLink, where that joins the machines of a rack
+    network_gb_s: float | None = None  # one way, for each machine; None for what the catalog knows
     cards: tuple["Hardware", ...] = ()  # each GPU in order, where they are not all alike
     instance: Instance | None = None
-    usd_per_hour: float | None = None  # for one machine, or for one GPU where `count` is None
+    usd_per_hour: float | None = None  # for `count` GPUs, or for one where that is None
     price_note: str = ""
     host_ram_gib: float | None = None
     host_bandwidth_gb_s: float | None = None
@@ -125,6 +130,11 @@ class Hardware(Record):
         }
         if self.count is not None:
             values["count"] = checks.whole("count", self.count, 1, MAX_GPUS_PER_MACHINE)
+        values["machines"] = checks.whole("machines", self.machines, 1, MAX_GPUS_PER_MACHINE)
+        if values.get("count", 1) % values["machines"]:
+            raise InferplanError(f"machines must divide count, and {self.machines} does not", argument="machines")
+        if self.rack_gpus is not None:
+            values["rack_gpus"] = checks.whole("rack_gpus", self.rack_gpus, 2, 10_000)
         if self.reported_mib is not None:
             values["reported_mib"] = checks.whole("reported_mib", self.reported_mib, 100, 10**8)
         usual_gb_s = _LINK_GB_S.get(checks.one_of("link", self.link, LINKS), self.pcie_gb_s)
@@ -149,6 +159,15 @@ class Hardware(Record):
     def memory_gib(self) -> float:
         """The memory that the driver shows, which ECC and firmware can leave below the nominal size."""
         return self.memory_gb if self.reported_mib is None else self.reported_mib / 1024
+
+    @property
+    def gpus_per_machine(self) -> int:
+        """For a bare card, the usual number."""
+        if self.count:
+            return self.count // self.machines
+        if self.link == "none" or self.unified or self.stack == "cpu":
+            return 1
+        return _GPUS_PER_TRAY if self.rack_gpus else _GPUS_PER_SERVER
 
     @property
     def label(self) -> str:

@@ -8,10 +8,11 @@ from inferplan import names
 from inferplan.checks import quoted
 from inferplan.errors import InferplanError
 from inferplan.hardware import catalog, mixed
-from inferplan.hardware.device import Hardware, Instance
+from inferplan.hardware.device import MAX_GPUS_PER_MACHINE, Hardware, Instance
 from inferplan.notes import Note
 
 _MAX_NAME = 200
+_MOST_PCIE_CARDS = 10  # in one server
 # Words that tell no two cards apart. Like every pattern here but the counts, it is matched against a squashed name.
 _FILLER = re.compile(
     r"nvidia|geforce|tesla|amd|radeon|instinct|intel|habana|apple|macbook(?:pro|air)?|mac(?:mini|studio|pro)|imac|"
@@ -186,8 +187,17 @@ def _find_machine(name: str) -> Hardware | None:
         match = pattern.fullmatch(name)
         card = _find_card(match["card"]) if match else None
         if match and card:
-            return catalog.several(card, int(match["count"]))
+            count = int(match["count"])
+            return catalog.several(card, count, _machines_for(card, count))
     return None
+
+
+def _machines_for(card: Hardware, count: int) -> int:
+    """The fewest equal machines that hold so many."""
+    most = _MOST_PCIE_CARDS if card.link == "pcie" else card.gpus_per_machine
+    if card.link == "none" or not most < count <= MAX_GPUS_PER_MACHINE:
+        return 1
+    return count // max(each for each in range(1, card.gpus_per_machine + 1) if count % each == 0)
 
 
 def _find_mixed(name: str) -> Hardware | None:

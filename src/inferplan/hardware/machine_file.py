@@ -16,8 +16,9 @@ _KEYS = (
     *("format_version", "base", "name", "title", *_REQUIRED, "tflops_8", "tops_int8", "tflops_4"),
     *("stack", "arch", "compute_capability", "reported_mib", "unified", "gpu_share"),
     *("link", "link_gb_s", "pcie_gb_s", "tdp_w", "count", "usd_per_hour", "host_ram_gib", "host_bandwidth_gb_s"),
+    "network_gb_s",
 )
-_OF_THE_MACHINE = ("name", "title", "pcie_gb_s", "usd_per_hour", "host_ram_gib", "host_bandwidth_gb_s")
+_OF_THE_MACHINE = ("name", "title", "pcie_gb_s", "usd_per_hour", "host_ram_gib", "host_bandwidth_gb_s", "network_gb_s")
 
 
 def read_machine(path: files.PathLike) -> Hardware:

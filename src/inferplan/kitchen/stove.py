@@ -119,10 +119,14 @@ class Uncached:
     def caps(self) -> tuple[int, ...]:
         return self.cost.caps
 
-    def decode_line(self, decoding: int, context: int, windows: Windows | None = None) -> tuple[int, int, int]:
+    def decode_line(
+        self, decoding: int, context: int, windows: Windows | None = None, all_tokens: int = 0
+    ) -> tuple[int, int, int]:
         return self.step_ps(decoding, context, ()), 0, 1
 
-    def step_ps(self, decoding: int, context: int, chunks: Sequence[Chunk], windows: Windows | None = None) -> int:
+    def step_ps(
+        self, decoding: int, context: int, chunks: Sequence[Chunk], windows: Windows | None = None, all_tokens: int = 0
+    ) -> int:
         redone = [(0, length) for length in self.contexts()] if decoding else []
         return self.cost.step_ps(0, 0, [*redone, *chunks])
 

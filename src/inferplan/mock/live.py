@@ -10,10 +10,10 @@ from inferplan.deployment import Deployment
 from inferplan.errors import InferplanError
 from inferplan.mock.metrics import Tally
 from inferplan.physics import Started, set_up, start
-from inferplan.simulator.core.cluster import Cluster, Group
 from inferplan.simulator.core.readings import Snapshot
 from inferplan.simulator.core.replica import Replica
 from inferplan.simulator.core.sequence import NEVER, Sequence
+from inferplan.simulator.fleet import cluster_of
 from inferplan.units import PS_PER_S
 from inferplan.workloads.request import Request
 
@@ -23,10 +23,8 @@ _CONTEXT_STEP = 256
 
 def start_for_any_request(deployment: Deployment) -> Started:
     """With no `max_model_len`, the context is the model's own, or else the longest that leaves room to start."""
-    if deployment.replicas > MAX_REPLICAS:
-        raise InferplanError(
-            f"the mock runs at most {MAX_REPLICAS} replicas, not {deployment.replicas:,}", argument="replicas"
-        )
+    if (replicas := deployment.replicas + deployment.prefill_replicas) > MAX_REPLICAS:
+        raise InferplanError(f"the mock runs at most {MAX_REPLICAS} replicas, not {replicas:,}", argument="replicas")
 
     def too_long(tokens: int) -> bool:
         return set_up(deployment, longest_input=tokens, longest_tokens=tokens).problem is not None
@@ -65,8 +63,10 @@ class LiveFleet:
         self.now_ps = 0
         self._cost = started.cost
         self._max_queue = max_queue
-        self._cluster = Cluster([Group(started.spec(), deployment.replicas, deployment.router, seed=seed)])
-        self._tallies = [Tally() for _ in self._cluster.replicas]
+        self._cluster = cluster_of(started.spec(), deployment.replicas, deployment.router, seed)
+        self._has_pools = started.prefill is not None
+        self._replicas = self._cluster.replicas[: deployment.replicas]  # those that answer
+        self._tallies = [Tally() for _ in self._replicas]
         self._jobs: dict[Sequence, Job] = {}
         # A heap of (when, tie-break, job, its tokens so far, when the first of the new ones was due).
         self._deliveries: list[tuple[int, int, Job, int, int]] = []
@@ -79,7 +79,7 @@ class LiveFleet:
             job.sequence = Sequence(job.request, self.now_ps, next(self._numbers))
             job.delay_ps = self._cost.front_end_ps(job.sequence.index)
         replica = self._cluster.route(jobs[0].sequence)
-        if replica.snapshot().waiting >= self._max_queue:
+        if max(replica.snapshot().waiting, self._waiting_for_room()) >= self._max_queue:
             raise QueueFull
         for job in jobs:
             self._jobs[job.sequence] = job
@@ -93,19 +93,11 @@ class LiveFleet:
 
     def next_ps(self) -> int:
         """When a step next ends or a token is next due; NEVER if there is nothing to wait for."""
-        steps = (replica.next_step_ps() or NEVER for replica in self._busy())
-        return min([self._deliveries[0][0] if self._deliveries else NEVER, *steps])
+        return min(self._deliveries[0][0] if self._deliveries else NEVER, self._next_step_ps())
 
     def advance(self, to_ps: int) -> list[tuple[int, int]]:
         """Run to a time, or with NEVER until all is answered. Returns each delivery's due time and its tokens."""
-        for replica in self._busy():
-            while (step_ps := replica.next_step_ps()) is not None and step_ps <= to_ps:
-                # Steps whose run is already over are taken in one leap.
-                event_ps = replica.next_event_ps
-                self._cluster.advance_replica(replica, event_ps if event_ps <= to_ps else step_ps)
-                self._collect(replica, step_ps)
-            self.now_ps = max(self.now_ps, replica.now_ps)
-        self._cluster.advance(to_ps)  # no replica has an event left, but the cluster forgets those that have passed
+        (self._advance_together if self._has_pools else self._advance_each)(to_ps)
         delivered = []
         while self._deliveries and self._deliveries[0][0] <= to_ps:
             _, _, job, tokens, due_ps = heappop(self._deliveries)
@@ -117,26 +109,57 @@ class LiveFleet:
         return delivered
 
     def readings(self) -> list[tuple[Snapshot, Tally]]:
-        replicas = self._cluster.replicas
-        return [(replica.snapshot(), tally) for replica, tally in zip(replicas, self._tallies, strict=True)]
+        return [(replica.snapshot(), tally) for replica, tally in zip(self._replicas, self._tallies, strict=True)]
+
+    def _advance_each(self, to_ps: int) -> None:
+        for replica in self._busy():
+            while (step_ps := replica.next_step_ps()) is not None and step_ps <= to_ps:
+                # Steps whose run is already over are taken in one leap.
+                event_ps = replica.next_event_ps
+                self._cluster.advance_replica(replica, event_ps if event_ps <= to_ps else step_ps)
+                self._collect(replica, step_ps)
+            self.now_ps = max(self.now_ps, replica.now_ps)
+        self._cluster.advance(to_ps)  # no replica has an event left, but the cluster forgets those that have passed
+
+    def _advance_together(self, to_ps: int) -> None:
+        """Pools hand requests to one another, so none may run ahead."""
+        while (step_ps := self._next_step_ps()) <= to_ps and step_ps != NEVER:
+            busy = self._busy()
+            self._cluster.advance(step_ps)
+            for replica in busy:
+                self._cluster.advance_replica(replica, step_ps)
+            for replica in busy:
+                self._collect(replica, step_ps)
+            self.now_ps = max(self.now_ps, step_ps)
+
+    def _next_step_ps(self) -> int:
+        steps = (replica.next_step_ps() or NEVER for replica in self._busy())
+        return min([self._cluster.next_event_ps() if self._has_pools else NEVER, *steps])
+
+    def _waiting_for_room(self) -> int:
+        """On the decode replica with the shortest queue."""
+        return min(replica.snapshot().waiting for replica in self._replicas) if self._has_pools else 0
 
     def _busy(self) -> list[Replica]:
-        return [replica for replica in self._cluster.replicas if replica.in_flight]
+        return [replica for replica in self._replicas if replica.in_flight]
 
     def _collect(self, replica: Replica, first_ps: int) -> None:
         """Send on their way the tokens that a replica has made since `first_ps`, and let go of what has ended."""
-        tally = self._tallies[replica.number]
         ended, self._cluster.finished = self._cluster.finished, []
-        for sequence in (*replica.running(), *ended):
+        for sequence in (*(replica.running() if replica.number < len(self._replicas) else ()), *ended):
             job, emitted = self._jobs[sequence], replica.emitted(sequence)
             if emitted > job.emitted:
                 groups = emitted - replica.accepted(sequence)
-                _tally_tokens(tally, job, groups, replica.now_ps)
+                _tally_tokens(self._tally_of(sequence), job, groups, replica.now_ps)
                 job.emitted, job.groups, job.token_ps = emitted, groups, replica.now_ps
                 last_due_ps, first_due_ps = replica.now_ps + job.delay_ps, first_ps + job.delay_ps
                 heappush(self._deliveries, (last_due_ps, next(self._order), job, emitted, first_due_ps))
         for sequence in ended:
-            _tally_end(tally, self._jobs.pop(sequence))
+            _tally_end(self._tally_of(sequence), self._jobs.pop(sequence))
+
+    def _tally_of(self, sequence: Sequence) -> Tally:
+        """One that never left the prefill pool is counted by a decode replica too."""
+        return self._tallies[sequence.replica % len(self._tallies)]
 
 
 def _tally_tokens(tally: Tally, job: Job, groups: int, now_ps: int) -> None:

@@ -114,8 +114,10 @@ class Cost:
             slower._batch_times = self._batch_times
         return self._slower[factor]
 
-    def decode_line(self, decoding: int, context: int, windows: Windows | None = None) -> tuple[int, int, int]:
-        time = self._decode_times.get(decoding) or self._decode_time(decoding)
+    def decode_line(
+        self, decoding: int, context: int, windows: Windows | None = None, all_tokens: int = 0
+    ) -> tuple[int, int, int]:
+        time = self._decode_times.get(all_tokens << _KEY_BITS | decoding) or self._decode_time(decoding, all_tokens)
         first, slope, steps = time.base_ps, 0, _FOR_EVER
         for layers, ps_per_token in time.spans:
             first += ps_per_token * layers.context(decoding, context, windows)
@@ -128,10 +130,12 @@ class Cost:
                 steps = min(steps, (decoding * layers.cap - context) // decoding + 1)
         return first, slope, steps
 
-    def step_ps(self, decoding: int, context: int, chunks: Sequence[Chunk], windows: Windows | None = None) -> int:
+    def step_ps(
+        self, decoding: int, context: int, chunks: Sequence[Chunk], windows: Windows | None = None, all_tokens: int = 0
+    ) -> int:
         if not chunks:
-            return self.decode_line(decoding, context, windows)[0]
-        time = self._batch_time(decoding, chunks)
+            return self.decode_line(decoding, context, windows, all_tokens)[0]
+        time = self._batch_time(decoding, chunks, all_tokens)
         kv_bytes, decode_flops, prefill_flops = self.attended(decoding, context, chunks, windows)
         return int(time.seconds(kv_bytes, decode_flops, prefill_flops) * self._ps_per_s) + 1
 
@@ -154,12 +158,12 @@ class Cost:
         return 2 * matrices + (decode_flops + prefill_flops) * deployment.tp
 
     def load(
-        self, decoding: int, context: int, chunks: Sequence[Chunk], windows: Windows | None = None
+        self, decoding: int, context: int, chunks: Sequence[Chunk], windows: Windows | None = None, all_tokens: int = 0
     ) -> tuple[Batch, Attended]:
         """What a replica's step asks of its busiest GPU."""
         kv_bytes, decode_flops, prefill_flops = self.attended(decoding, context, chunks, windows)
         prompt_tokens, longest = _sum_and_longest(chunks)
-        batch, decode_share, prompt_share = self._busiest(decoding, len(chunks), prompt_tokens, longest)
+        batch, decode_share, prompt_share = self._busiest(decoding, len(chunks), prompt_tokens, longest, all_tokens)
         return batch, (kv_bytes * decode_share, decode_flops * decode_share, prefill_flops * prompt_share)
 
     def terms(self, batch: Batch) -> Terms:
@@ -184,44 +188,46 @@ class Cost:
                 prefill_flops += layers.pairs(cached, new) * layers.prefill_flops
         return kv_bytes, decode_flops, prefill_flops
 
-    def _busiest(self, decoding: int, prompts: int, prompt_tokens: int, longest: int) -> tuple[Batch, float, float]:
+    def _busiest(
+        self, decoding: int, prompts: int, prompt_tokens: int, longest: int, all_tokens: int
+    ) -> tuple[Batch, float, float]:
         """The batch on the busiest GPU, and its shares of the decoding and of the prompts.
 
         Pipeline stages work on different requests at once, so a request waits for its own share of the batch to
         pass them all. Attention ranks step together, so all wait for the one with the longest prompt.
         """
-        decode_share = 1 / min(self._stages * self._ranks, decoding or 1)
-        stage_share = 1 / min(float(self._stages), max(1.0, prompt_tokens / (self._budget * self._ranks)))
-        prompt_share = stage_share * max(1 / self._ranks, longest / (prompt_tokens or 1))
-        batch = Batch(
-            decoding * decode_share,
-            prompts * prompt_share,
-            prompt_tokens * prompt_share,
-            decoding * self._verified / min(self._stages, decoding or 1) + prompt_tokens * stage_share,
-        )
+        ranks = 1 if all_tokens else self._ranks
+        decode_share = 1 / min(self._stages * ranks, decoding or 1)
+        stage_share = 1 / min(float(self._stages), max(1.0, prompt_tokens / (self._budget * ranks)))
+        prompt_share = stage_share * max(1 / ranks, longest / (prompt_tokens or 1))
+        expert_tokens = decoding * self._verified / min(self._stages, decoding or 1) + prompt_tokens * stage_share
+        if all_tokens:
+            expert_tokens *= all_tokens / (decoding * self._verified + prompt_tokens)
+        batch = Batch(decoding * decode_share, prompts * prompt_share, prompt_tokens * prompt_share, expert_tokens)
         return batch, decode_share, prompt_share
 
-    def _batch_time(self, decoding: int, chunks: Sequence[Chunk]) -> _BatchTime:
+    def _batch_time(self, decoding: int, chunks: Sequence[Chunk], all_tokens: int) -> _BatchTime:
         prompts = len(chunks)
         prompt_tokens, longest = _sum_and_longest(chunks)
         key: object = (prompt_tokens << _KEY_BITS | prompts) << _KEY_BITS | decoding
         if self._ranks > 1:
-            key = decoding, prompts, prompt_tokens, longest
+            key = key, 0 if all_tokens else longest, all_tokens
         time = self._batch_times.get(key)
         if time is None:
             if len(self._batch_times) >= _MOST_REMEMBERED:
                 self._batch_times.clear()
-            batch, decode_share, prompt_share = self._busiest(decoding, prompts, prompt_tokens, longest)
+            batch, decode_share, prompt_share = self._busiest(decoding, prompts, prompt_tokens, longest, all_tokens)
             time = self._batch_times[key] = _BatchTime(self.terms(batch), decode_share, prompt_share)
         return time
 
-    def _decode_time(self, decoding: int) -> _DecodeTime:
-        time = self._batch_time(decoding, ())
+    def _decode_time(self, decoding: int, all_tokens: int) -> _DecodeTime:
+        time = self._batch_time(decoding, (), all_tokens)
         spans = []
         for layers in self._layers:
             s_per_token = layers.read_bytes * time.s_per_kv_byte + layers.decode_flops * time.s_per_decode_flop
             spans.append((layers, round(s_per_token * self._ps_per_s)))
-        line = self._decode_times[decoding] = _DecodeTime(int(time.seconds(0.0, 0.0, 0.0) * self._ps_per_s) + 1, spans)
+        line = _DecodeTime(int(time.seconds(0.0, 0.0, 0.0) * self._ps_per_s) + 1, spans)
+        self._decode_times[all_tokens << _KEY_BITS | decoding] = line
         return line
 
 

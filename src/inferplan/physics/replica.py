@@ -2,7 +2,9 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from fractions import Fraction
+from functools import cached_property
 from typing import Protocol
 
 from inferplan.physics.windows import Windows
@@ -19,13 +21,18 @@ _ROUNDS_SPREAD = 0.2
 class StepCost(Protocol):
     """Step times in whole picoseconds, so that sums are exact. `context` is summed over the decoding sequences,
     and counts the token that each feeds in during the step. Without `windows` they are taken to be of one length.
-    Under speculative decoding a step is a whole round."""
+    Under speculative decoding a step is a whole round.
+
+    With `all_tokens`, which is what all attention ranks put in a step, the other arguments are those of the busiest
+    rank. Without it they are the whole replica's, and the ranks are taken to share them as evenly as they can."""
 
     @property
     def caps(self) -> tuple[int, ...]:
         """The sizes of the model's sliding windows, from the smallest."""
 
-    def decode_line(self, decoding: int, context: int, windows: Windows | None = None) -> tuple[int, int, int]:
+    def decode_line(
+        self, decoding: int, context: int, windows: Windows | None = None, all_tokens: int = 0
+    ) -> tuple[int, int, int]:
         """(first, slope, steps): decode-only step j from now takes first + slope * j, for j < steps.
 
         In step j the context is `context + decoding * j`. `first` is at least 1, `slope` at least 0, `steps` at
@@ -33,7 +40,9 @@ class StepCost(Protocol):
         must also end the line where a sequence reaches a cap.
         """
 
-    def step_ps(self, decoding: int, context: int, chunks: Sequence[Chunk], windows: Windows | None = None) -> int:
+    def step_ps(
+        self, decoding: int, context: int, chunks: Sequence[Chunk], windows: Windows | None = None, all_tokens: int = 0
+    ) -> int:
         """One step that decodes and computes the chunks."""
 
     def intake_ps(self, input_tokens: int) -> int:
@@ -68,10 +77,14 @@ class Pool:
             per_token += min(blocks, -(-self.window_tokens // self.block_tokens) + 1) * self.window_bytes_per_token
         return per_token * self.block_tokens + self.state_bytes + self.lookahead_bytes
 
+    def moved_bytes(self, tokens: int, cached_tokens: int) -> int:
+        """What another replica has to send of a prompt."""
+        return self.sequence_bytes(tokens) - self.lookahead_bytes - cached_tokens * self.full_bytes_per_token
+
 
 @dataclass(frozen=True)
 class Limits:
-    """Everything that the scheduler needs to know of one replica."""
+    """Everything that the scheduler needs to know of one replica. The first three are sums over its attention ranks."""
 
     pool: Pool
     max_num_seqs: int
@@ -85,12 +98,21 @@ class Limits:
     reserve_scale: float = 1.0  # of what SGLang sets aside for answers
     verified_tokens: int = 1  # of the budget, for each decoding sequence: its last token and those drafted after it
     acceptance_length: float = 1.0  # the tokens that it gets of those, on average
+    ranks: int = 1
+    hand_off: str | None = None  # on a replica that only decodes, the engine's order of events
+    reserved_tokens: int = 512  # that SGLang then sets aside for each answer
+
+    @cached_property
+    def of_a_rank(self) -> "Limits":
+        pool = replace(self.pool, size_bytes=self.pool.size_bytes // self.ranks)
+        sequences, budget = max(1, self.max_num_seqs // self.ranks), max(1, self.max_batched_tokens // self.ranks)
+        return replace(self, pool=pool, max_num_seqs=sequences, max_batched_tokens=budget, ranks=1)
 
     @property
     def most_decoding(self) -> int:
         """The sequences that the token budget has room for. SGLang does not count drafted tokens against it."""
         counted = 1 if self.policy == "sglang" and not self.static_batching else self.verified_tokens
-        return max(1, self.max_batched_tokens // counted)
+        return self.ranks * max(1, self.max_batched_tokens // self.ranks // counted)
 
     @property
     def rounds_spread(self) -> float:
@@ -158,3 +180,30 @@ class ReplicaSpec:
     limits: Limits
     cost: StepCost
     caching: Caching = Caching()
+    prefill: "PrefillPool | None" = None  # if it has one, this replica only decodes
+
+    @property
+    def for_prompts(self) -> "ReplicaSpec":
+        """The replica that computes and caches them."""
+        return self.prefill.spec if self.prefill else self
+
+
+@dataclass(frozen=True)
+class Link:
+    """The way of a prompt's KV between pools. Each attention rank has a port, and the times are for each byte that one
+    decode GPU holds."""
+
+    latency_ps: int = 0
+    out_ps_per_byte: float = 0.0
+    in_ps_per_byte: float = 0.0
+
+
+@dataclass(frozen=True)
+class PrefillPool:
+    spec: ReplicaSpec
+    ratio: Fraction  # of its replicas to the decode ones, so that a part of a fleet has its part of them
+    link: Link = Link()
+    gpu_share: float = 0.5  # of both pools' GPUs
+
+    def replicas_for(self, decode_replicas: int) -> int:
+        return math.ceil(self.ratio * decode_replicas)

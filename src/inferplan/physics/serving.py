@@ -9,6 +9,7 @@ from inferplan.formats import WeightFormat
 from inferplan.hardware import Hardware
 from inferplan.physics.attention import state_bytes
 from inferplan.physics.drafter import verified_tokens
+from inferplan.physics.network import crossings_of
 from inferplan.physics.offload import device_bandwidth_gb_s
 from inferplan.physics.step import (
     TERA,
@@ -62,6 +63,9 @@ class Sizes:
     kv_heads: float
     exchanges: float  # collectives in a step, weighted by how their latency grows with the GPUs
     link_s_per_token: float  # at the link's peak
+    network_exchanges: float  # the same three, for what crosses the network between machines
+    network_s_per_token: float
+    network_s_per_prompt_token: float
     small_message_tokens: float
     pcie_doublings: float  # of the GPUs in an all-reduce over PCIe, beyond two
     graphed_tokens: float
@@ -98,6 +102,8 @@ class Rates:
     link_share: float
     link_small: float
     pcie_crowding: float
+    network_us: float
+    network_share: float
     step_us: float
     layer_us: float
     expert_layer_us: float
@@ -126,7 +132,7 @@ def terms(sizes: Sizes, rates: Rates, batch: Batch) -> Terms:
         _weights_s(sizes, rates, tokens, verified + batch.prompts),
         _experts_s(sizes, rates, batch.expert_tokens),
         _activations_s(sizes, rates, batch, verified),
-        _communication_s(sizes, rates, tokens),
+        _communication_s(sizes, rates, tokens) + _network_s(sizes, rates, verified, batch.prompt_tokens),
         0.0,
         (rates.step_us + layers_us * rates.kernel + sequences * rates.sequence_us + host_us) * US,
         starved / (sizes.bytes_per_s * rates.kv_bandwidth),
@@ -172,6 +178,11 @@ def _communication_s(sizes: Sizes, rates: Rates, tokens: float) -> float:
     return sizes.exchanges * rates.link_us * US + charged * sizes.link_s_per_token / share
 
 
+def _network_s(sizes: Sizes, rates: Rates, verified: float, prompt_tokens: float) -> float:
+    at_peak_s = verified * sizes.network_s_per_token + prompt_tokens * sizes.network_s_per_prompt_token
+    return sizes.network_exchanges * rates.network_us * US + at_peak_s / rates.network_share
+
+
 def _layers_us(sizes: Sizes, rates: Rates) -> float:
     return (
         sizes.layers * rates.layer_us
@@ -199,6 +210,7 @@ def _sizes(deployment: Deployment) -> Sizes:
         name: 2 * part.parameters / peak_flops_per_s(hardware, part.format) for name, part in stored.parts.items()
     }
     expert_shares = counts.experts * tp * deployment.attention_dp
+    crossings = crossings_of(deployment)
     return Sizes(
         bytes_per_s=device_bandwidth_gb_s(deployment) * GB,
         flops_per_s=hardware.tflops_16 * TERA,
@@ -227,8 +239,11 @@ def _sizes(deployment: Deployment) -> Sizes:
         kv_heads=min((math.ceil(attention.kv_heads / tp) for attention, _ in counts.attention), default=1),
         exchanges=_exchanges(deployment),
         link_s_per_token=_link_s_per_token(deployment),
+        network_exchanges=crossings.exchanges,
+        network_s_per_token=crossings.s_per_token,
+        network_s_per_prompt_token=crossings.s_per_prompt_token,
         small_message_tokens=_SMALL_MESSAGE_BYTES / (2 * hidden),
-        pcie_doublings=max(0, math.log2(tp / 2)) if hardware.link == "pcie" else 0,
+        pcie_doublings=max(0, math.log2(_within_domain(deployment)[0] / 2)) if hardware.link == "pcie" else 0,
         graphed_tokens=_graphed_tokens(deployment),
         waits_for_host=not deployment.overlaps,
         verified_tokens=verified_tokens(deployment),
@@ -241,20 +256,27 @@ def _graphed_tokens(deployment: Deployment) -> int:
     return engine.graphed_tokens if engine.graphs_every_model or not unusual else 0
 
 
+def _within_domain(deployment: Deployment) -> tuple[int, int]:
+    """The GPUs of a tensor group, and the attention ranks, that share a machine's or a rack's own link."""
+    domain = deployment.topology.domain_gpus
+    return min(deployment.tp, domain), min(deployment.attention_dp, max(1, domain // deployment.tp))
+
+
 def _exchanges(deployment: Deployment) -> float:
     """Latency grows slowly with the GPUs on a switch or a mesh, and in proportion to them on PCIe."""
     counts, growth = deployment.layer_counts, 1.0 if deployment.hardware.link == "pcie" else 0.25
+    tp, ranks = _within_domain(deployment)
     count: float = deployment.pp - 1
-    if deployment.tp > 1:
-        count += counts.blocks * (deployment.tp / 2) ** growth
-    if deployment.attention_dp > 1:
-        count += 2 * counts.expert_layers * (deployment.attention_dp / 2) ** growth
+    if tp > 1:
+        count += counts.blocks * (tp / 2) ** growth
+    if ranks > 1:
+        count += 2 * counts.expert_layers * (ranks / 2) ** growth
     return count
 
 
 def _link_s_per_token(deployment: Deployment) -> float:
     """A ring all-reduce sends 2 (tp - 1) / tp of the message. Attention ranks send tokens to experts and back."""
-    hardware, counts, tp, ranks = deployment.hardware, deployment.layer_counts, deployment.tp, deployment.attention_dp
+    hardware, counts, (tp, ranks) = deployment.hardware, deployment.layer_counts, _within_domain(deployment)
     messages = counts.blocks * 2 * (tp - 1) / tp + deployment.pp - 1
     messages += counts.expert_layers * 2 * min(counts.experts_per_token, ranks) * (ranks - 1) / ranks
     bytes_per_s = hardware.link_gb_s * GB
@@ -297,6 +319,7 @@ def _recipe(deployment: Deployment) -> Recipe:
         kind = chip if arithmetic in ("int8", "fp4") else units
         return (*named("matmul", kind, engine, arithmetic, f"{arithmetic}.{chip}"), "profile.matmul")
 
+    fabric = deployment.topology.fabric
     experts = (f"experts.{stored.experts.format.family}.{engine}", "profile.experts")
     attends_in = ["fp8"] if deployment.stack.kv.bits < 16 and hardware.tflops_8 and chip != "ada" else []
     plain = (
@@ -322,6 +345,8 @@ def _recipe(deployment: Deployment) -> Recipe:
         "routed_bytes": ("routed_bytes", "profile.activation_time"),
         "link_us": (*named("link_us", link), "profile.link_time"),
         "link_share": (*named("link_share", link), "profile.link"),
+        "network_us": (*named("network_us", fabric), "profile.link_time"),
+        "network_share": (*named("network_share", fabric), "profile.link"),
         "step_us": ("step_us", "profile.layer_time"),
         "kernel": (*factors("kernel", chip, engine), "profile.layer_time"),
         "sequence_us": ("sequence_us", "profile.sequence_time"),

@@ -2,20 +2,22 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from fractions import Fraction
 from functools import cached_property
 
 from inferplan import units
 from inferplan.deployment import Deployment
 from inferplan.errors import DoesNotFit
-from inferplan.notes import Note, setting
+from inferplan.notes import Note, embed, setting
 from inferplan.physics import pools
 from inferplan.physics.attention import pool_shape
 from inferplan.physics.caching import Reuse, reuse_of
 from inferplan.physics.cost import Cost
 from inferplan.physics.drafter import verified_tokens
 from inferplan.physics.memory import CPU_SHARE, Memory, Settings, cache_share, measures_margin, memory_of
+from inferplan.physics.network import link_between
 from inferplan.physics.offload import MOST_HOST_GIB, host_bandwidth_gb_s, placement_of
-from inferplan.physics.replica import Limits, Pool, ReplicaSpec
+from inferplan.physics.replica import Caching, Limits, Pool, PrefillPool, ReplicaSpec
 from inferplan.physics.slots import context_notes, default_context, slot_notes
 from inferplan.units import GIB
 
@@ -33,6 +35,7 @@ class Started:
     notes: tuple[str, ...]
     warnings: tuple[str, ...]
     usual_tokens: int  # the length that a split pool is divided for
+    prefill: "Started | None" = None  # a replica of the prefill pool, if this one only decodes
 
     @cached_property
     def cost(self) -> Cost:
@@ -40,7 +43,8 @@ class Started:
 
     @cached_property
     def reuse(self) -> Reuse:
-        return reuse_of(self.deployment, self.limits.pool)
+        """With pools, that of the prefill replicas, where prompts are computed."""
+        return self.prefill.reuse if self.prefill else reuse_of(self.deployment, self.limits.pool)
 
     @cached_property
     def split(self) -> pools.Split | None:
@@ -53,15 +57,23 @@ class Started:
         """The same replica in another fleet. It keeps the step times that it has worked out."""
         if deployment is self.deployment:
             return self
-        changes = {key: getattr(deployment, key) for key in ("replicas", "router", "usd_per_hour")}
+        changes = {key: getattr(deployment, key) for key in ("replicas", "prefill_replicas", "router", "usd_per_hour")}
         fleet = self.deployment.replace(**changes)
-        moved = replace(self, deployment=fleet)
+        prefill = self.prefill.serving(fleet.prefill_pool) if self.prefill and fleet.prefill_pool else None
+        moved = replace(self, deployment=fleet, prefill=prefill)
         vars(moved)["cost"] = self.cost
         return moved
 
     def spec(self, slowdown: float = 1.0) -> ReplicaSpec:
         """With every step `slowdown` times as long, which is all that a margin means: the front end keeps its speed."""
-        return ReplicaSpec(self.limits, self.cost if slowdown == 1 else self.cost.slowed(slowdown), self.reuse.caching)
+        cost, decode = self.cost if slowdown == 1 else self.cost.slowed(slowdown), self.deployment
+        if self.prefill is None:
+            return ReplicaSpec(self.limits, cost, self.reuse.caching)
+        prefill = self.prefill.deployment
+        ratio, link = Fraction(prefill.replicas, decode.replicas), link_between(prefill, decode)
+        pool = PrefillPool(self.prefill.spec(slowdown), ratio, link, prefill.gpus / decode.gpus)
+        caches = decode.caches_prefixes and self.limits.hand_off != "reserve"
+        return ReplicaSpec(self.limits, cost, Caching("prefix" if caches else "off"), pool)
 
     @property
     def kv_load_bytes_per_token(self) -> int:
@@ -87,12 +99,16 @@ class Started:
     @property
     def shortfall_gib(self) -> float:
         """What the fullest GPU lacks for the engine to start, which takes room for one sequence of full length."""
-        return self.shortfall_for(1, self.settings.max_model_len)
+        own_gib = self.shortfall_for(1, self.settings.max_model_len)
+        return max(own_gib, self.prefill.shortfall_gib) if self.prefill else own_gib
 
     @property
     def problem(self) -> str | None:
         """Why the engine would not start, with the sizes; None if it would."""
-        return self.problem_for(1, self.settings.max_model_len) or self._state_problem()
+        own = self.problem_for(1, self.settings.max_model_len) or self._state_problem()
+        if not own and self.prefill and (theirs := self.prefill.problem):
+            return Note("prefill_pool", f"the prefill pool is {embed(theirs)}")
+        return own
 
     def kv_gib(self, sequences: int, tokens: int) -> float:
         """What these sequences take on the fullest GPU."""
@@ -191,6 +207,22 @@ def set_up(
 
     A chip that is sold in several sizes gets the smallest that holds `sequences` of the longest.
     """
+    if deployment.prefill_pool is None:
+        return _sized(deployment, longest_input, longest_tokens, sequences, usual_tokens)
+    prefill = _sized(deployment.prefill_pool, longest_input, longest_tokens, 1, longest_input)
+    decode = _sized(deployment, 1, longest_tokens, sequences, usual_tokens)
+    return replace(
+        decode,
+        limits=replace(decode.limits, hand_off=deployment.stack.engine.hand_off, chunked_prefill=True),
+        notes=tuple(dict.fromkeys((*decode.notes, *prefill.notes))),
+        # A prompt that was let in on its first chunk could wait for ever for blocks that are yet to be read.
+        prefill=replace(prefill, limits=replace(prefill.limits, admit_whole_prompt=True)),
+    )
+
+
+def _sized(
+    deployment: Deployment, longest_input: int, longest_tokens: int, sequences: int, usual_tokens: int
+) -> Started:
     sizes = deployment.hardware.memory_options_gb
     if not sizes:
         return _set_up(deployment, longest_input, longest_tokens, usual_tokens)
@@ -226,6 +258,7 @@ def _set_up(deployment: Deployment, longest_input: int, longest_tokens: int, usu
         reserve_scale=engine.reserve_with_attention_dp if deployment.attention_dp > 1 else 1.0,
         verified_tokens=verified_tokens(deployment),
         acceptance_length=deployment.acceptance_length or 1.0,
+        ranks=deployment.attention_dp,
     )
     notes: list[str] = [*context_notes(deployment, longest_tokens)]
     if told_to_chunk and not engine.chunked_prefill:
@@ -260,16 +293,14 @@ def _settings(deployment: Deployment, longest_input: int, longest_tokens: int) -
     sequences = deployment.sequence_limit or defaults.sequences
     budget = deployment.max_batched_tokens
     if budget is None:
-        sharers = deployment.attention_dp if engine.shares_budget else 1
-        budget, sequences = (
-            max(1, defaults.batched_tokens // sharers),
-            deployment.sequence_limit or sequences // sharers,
-        )
+        budget = max(1, defaults.batched_tokens // (deployment.attention_dp if engine.shares_budget else 1))
         if not engine.chunked_prefill:
             # A whole prompt has to fit in one step, beside the tokens of the sequences that are decoding.
             budget = max(budget, min(longest_input, max_model_len) + sequences * verified_tokens(deployment))
         if engine.caps_budget:
             budget = min(budget, sequences * max_model_len)
+        if engine.shares_budget:
+            sequences = min(sequences, deployment.sequence_limit or budget)
         budget = max(budget, sequences, deployment.micro_batch or 1, least_budget(deployment))
     return Settings(max_model_len, min(sequences, budget), budget)
 

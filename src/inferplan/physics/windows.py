@@ -31,6 +31,9 @@ class Windows:
     def reach(self, cap: int) -> None:
         self.growing[self.caps.index(cap)] -= 1
 
+    def emptied(self) -> "Windows":
+        return Windows(self.caps)
+
     def after(self, steps: i64) -> "Windows":
         later = Windows(self.caps)
         later.tokens, later.growing = list(self.tokens), list(self.growing)

@@ -44,7 +44,7 @@ def engine_text(deployment: Deployment) -> str:
 
 
 def paid_gpus(deployment: Deployment) -> int:
-    return deployment.machines * (deployment.hardware.count or 1)
+    return deployment.paid_gpus
 
 
 def setup(deployment: Deployment) -> list[Fact]:

@@ -163,5 +163,5 @@ HARDWARE_FIGURES = pick("memory_gb", "bandwidth_gb_s", "tflops_16", "tflops_8", 
 # The keyword arguments of Deployment. Of the hardware's own figures it takes only the memory.
 DEPLOYMENT = (
     *pick("memory_gb", "usd_per_hour"),
-    *in_groups("engine", "layout", "limits", "speculation", "local", "caching"),
+    *in_groups("engine", "layout", "pools", "limits", "speculation", "local", "caching"),
 )

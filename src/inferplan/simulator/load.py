@@ -91,12 +91,14 @@ def steady_load(workload: Workload, spec: ReplicaSpec, replicas: int, router: st
     """A job arrives all at once, so it has no steady service."""
     if workload.is_job:
         return cold_load(workload)
-    mean = sample_of(workload, spec.caching.reuse, spec.limits.max_model_len).mean
+    mean = sample_of(workload, spec.for_prompts.caching.reuse, spec.limits.max_model_len).mean
     occupancy = occupancy_of(workload, spec, replicas)
     if workload.is_trace:
         return padded(cold_load(workload), occupancy)
     lead, tail = _lead_and_tail(occupancy)
-    history = _history(workload, spec, replicas, router, mean)
+    history = _history(
+        workload, spec.for_prompts, spec.prefill.replicas_for(replicas) if spec.prefill else replicas, router, mean
+    )
     # Rounded up, so that fleets of about one size are measured on the same requests.
     first, last = _rounded_up(history + lead), _rounded_up(tail)
     requests = drawn(workload.with_load(requests=first + workload.count + last), rescaled=False)
@@ -124,7 +126,7 @@ def padded(load: Load, occupancy: Occupancy) -> Load:
 
 
 def occupancy_of(workload: Workload, spec: ReplicaSpec, replicas: int) -> Occupancy:
-    formula = SteadyState(spec, sample_of(workload, spec.caching.reuse, spec.limits.max_model_len).mean)
+    formula = SteadyState(spec, sample_of(workload, spec.for_prompts.caching.reuse, spec.limits.max_model_len).mean)
     return occupancy_by(formula, replicas, workload.rate, workload.users, workload.think_s)
 
 
@@ -136,7 +138,7 @@ def occupancy_by(
         return Occupancy(running, running)
     each = formula.running_for(users / replicas, think_s)
     running = min(users, each * replicas)
-    full = each == formula.most_running
+    full = each == formula.most_fed
     in_flight = max(running, users - round(formula.rate(each) * think_s * replicas)) if full else running
     return Occupancy(running, in_flight)
 

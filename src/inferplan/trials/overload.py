@@ -32,10 +32,14 @@ def overload_of(outcomes: Outcomes, rate: float | None, spec: ReplicaSpec, repli
         return None
     if waits_ms := growing_wait_ms(outcomes):
         return Overload(waits_ms=waits_ms)
-    lengths = (outcomes.input_tokens, outcomes.output_tokens, outcomes.cached_tokens)
-    served = MeanRequest.of(*(float(column[done].mean()) for column in lengths))
-    capacity_per_s = replicas * SteadyState(spec, served).rate_with_a_queue
+    capacity_per_s = replicas * SteadyState(spec, served_request(outcomes)).rate_with_a_queue
     return Overload(capacity_per_s=capacity_per_s) if rate * done.mean() > _SURELY_PAST * capacity_per_s else None
+
+
+def served_request(outcomes: Outcomes) -> MeanRequest:
+    """The mean of those that were completed."""
+    lengths = (outcomes.input_tokens, outcomes.output_tokens, outcomes.cached_tokens)
+    return MeanRequest.of(*(float(column[outcomes.completed].mean()) for column in lengths))
 
 
 def growing_wait_ms(outcomes: Outcomes) -> tuple[float, float] | None:

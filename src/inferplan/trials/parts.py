@@ -50,6 +50,10 @@ def part_of(scenario: Scenario, size: Size) -> Scenario:
         kept = min(replicas, MAX_REPLICAS)
     else:
         kept = min(replicas, size.replicas, max(_LEAST_REPLICAS, replicas * size.in_flight // scenario.in_flight))
+    if scenario.spec.prefill:
+        # Whole replicas of both pools, in the same ratio.
+        each = scenario.spec.prefill.ratio.denominator
+        kept = min(replicas, -(-kept // each) * each)
     if kept == replicas:
         return scenario
     return replace(scenario, replicas=kept, workload=_share_of(workload, kept / replicas, scenario.router))
@@ -85,7 +89,9 @@ def _short(value: float) -> float:
 def heaviest_stretch(scenario: Scenario, count: int) -> Load:
     """So many requests in a row of a log, where they bring work fastest. Those before them fill the caches."""
     whole, spec = cold_load(scenario.workload), scenario.spec
-    formula = SteadyState(spec, sample_of(scenario.workload, spec.caching.reuse, spec.limits.max_model_len).mean)
+    formula = SteadyState(
+        spec, sample_of(scenario.workload, spec.for_prompts.caching.reuse, spec.limits.max_model_len).mean
+    )
     start = int(np.argmax(_paces(scenario.workload, count, formula.input_share(formula.most_running))))
     history = tuple(whole.requests[max(0, start - count) : start]) if scenario.workload.has_sharing else ()
     return replace(whole, requests=whole.requests[start : start + count], measured=range(count), history=history)

@@ -11,47 +11,36 @@ from inferplan.simulator.core.gaps import GapLog
 from inferplan.simulator.core.readings import StepRun
 from inferplan.simulator.core.replica import Replica
 from inferplan.simulator.core.routers import router_for
-from inferplan.simulator.core.sequence import NEVER, NOT_YET, Sequence
+from inferplan.simulator.core.sequence import NEVER, Sequence
 
 
 class Group:
-    """Replicas of one kind behind one router. Their role is "both", or "prefill" or "decode" alone. A prefill replica
-    emits the first token, and the request's KV then takes `transfer_ps_per_token` to reach the decode group."""
+    """Replicas of one kind behind one router. Their role is "both", or in a PooledCluster "prefill" or "decode"."""
 
     def __init__(
-        self,
-        spec: ReplicaSpec,
-        replicas: int,
-        router: str = "least-loaded",
-        *,
-        seed: int = 0,
-        role: str = "both",
-        transfer_ps_per_token: int = 0,
+        self, spec: ReplicaSpec, replicas: int, router: str = "least-loaded", *, seed: int = 0, role: str = "both"
     ) -> None:
         self.spec = spec
         self.first_replicas = replicas
         self.seed = seed
         self.router = router_for(router, seed)
-        self.prefills_only = role == "prefill"
-        self.transfer_ps_per_token = transfer_ps_per_token
+        self.follows_caches = router == "cache-aware"
+        self.role = role
 
 
 class Cluster:
-    """Requests enter the first group, and a prefill group hands them to the last. Replicas meet only at the routers,
-    so each is advanced only when it has an event or gets a request."""
+    """Requests enter the first group. Replicas meet only at the router, so each is advanced only when it has an event
+    or gets a request."""
 
     def __init__(
         self, groups: list[Group], gaps: GapLog | None = None, watch: Callable[[StepRun], None] | None = None
     ) -> None:
         self.replicas: list[Replica] = []  # by number, drained ones too
         self.finished: list[Sequence] = []  # completed, rejected or cancelled; the caller empties it
-        self._entry, self._exit = groups[0], groups[-1]
+        self._entry = groups[0]
         self._group_of: list[Group] = []
         self._gaps, self._watch = gaps, watch
-        # A heap of (when, replica's number). A negative number is the key of a request in transfer.
-        self._events: list[tuple[int, i64]] = []
-        self._in_transfer: dict[int, Sequence] = {}
-        self._transfers = 0
+        self._events: list[tuple[int, i64]] = []  # a heap of (when, replica's number)
         self._in_order = True
         for group in groups:
             for _ in range(group.first_replicas):
@@ -59,7 +48,8 @@ class Cluster:
 
     def add(self, group: Group) -> Replica:
         """A new replica, with cold caches, takes requests from now on."""
-        replica = Replica(group.spec, len(self.replicas), self._gaps, self._watch, group.seed)
+        number = len(self.replicas)
+        replica = Replica(group.spec, number, self._gaps, self._watch, group.seed, group.role, group.follows_caches)
         self.replicas.append(replica)
         self._group_of.append(group)
         group.router.replicas.append(replica)
@@ -75,9 +65,11 @@ class Cluster:
         return self._entry.router.choose(sequence)
 
     def submit(self, sequence: Sequence, replica: Replica) -> None:
-        if self._entry.prefills_only:
-            sequence.final_length = sequence.length + 1
-        self._enqueue(sequence, replica, sequence.arrival_ps)
+        sequence.replica = replica.number
+        replica.in_flight += 1
+        event_ps = replica.next_event_ps
+        replica.enqueue(sequence, sequence.arrival_ps)
+        self._settle(replica, event_ps)
 
     def cancel(self, sequence: Sequence, now_ps: int) -> None:
         """For a request that is on a replica."""
@@ -90,22 +82,23 @@ class Cluster:
     def warm(self, sequences: list[Sequence], in_flight: int) -> None:
         """Before the first request: fill the caches as these would have, with so many of them in flight at a time."""
         router = self._entry.router
-        recent: deque[Replica] = deque()
+        recent: deque[Sequence] = deque()
         for sequence in sequences:
             replica = router.choose(sequence)
+            sequence.replica = replica.number
             replica.warm(sequence)
             replica.in_flight += 1
-            recent.append(replica)
+            recent.append(sequence)
             if len(recent) > in_flight:
-                self._lighten(recent.popleft())
-        for replica in recent:
-            self._lighten(replica)
+                self._forget(recent.popleft())
+        for sequence in recent:
+            self._forget(sequence)
 
     def keep_order(self, wanted: bool) -> None:
         """Where nobody looks at the replicas between requests, it is quicker to advance each only when it gets one.
         Until order is wanted again, `advance` then does nothing."""
         router = self._entry.router
-        in_order = wanted or self._entry.prefills_only or (router.looks and len(router.replicas) > 1)
+        in_order = wanted or (router.looks and len(router.replicas) > 1)
         if in_order != self._in_order:
             self._in_order, self._events = in_order, []
             for replica in self.replicas:
@@ -119,26 +112,12 @@ class Cluster:
         events = self._events
         while events and events[0][0] <= to_ps:
             event_ps, number = heappop(events)
-            if number < 0:
-                self._hand_off(self._in_transfer.pop(number), event_ps)
-            elif self.replicas[number].next_event_ps == event_ps:  # or else an arrival has cut that leap short
-                # A replica may run ahead of the others, unless one of them could hand it a request.
-                self.advance_replica(self.replicas[number], event_ps if self._entry.prefills_only else to_ps)
+            if self.replicas[number].next_event_ps == event_ps:  # or else an arrival has cut that leap short
+                self.advance_replica(self.replicas[number], to_ps)
 
     def advance_replica(self, replica: Replica, to_ps: int) -> None:
         event_ps = replica.next_event_ps
         replica.advance(to_ps)
-        self._settle(replica, event_ps)
-
-    def _hand_off(self, sequence: Sequence, now_ps: int) -> None:
-        sequence.resume(sequence.length - sequence.input_tokens)
-        self._enqueue(sequence, self._exit.router.choose(sequence), now_ps)
-
-    def _enqueue(self, sequence: Sequence, replica: Replica, now_ps: int) -> None:
-        sequence.replica = replica.number
-        replica.in_flight += 1
-        event_ps = replica.next_event_ps
-        replica.enqueue(sequence, now_ps)
         self._settle(replica, event_ps)
 
     def _settle(self, replica: Replica, event_ps: int) -> None:
@@ -148,18 +127,14 @@ class Cluster:
         if replica.has_finished():
             for sequence in replica.take_finished():
                 self._lighten(replica)
-                stopped = sequence.cancelled or sequence.rejected is not None
-                if stopped or sequence.length == sequence.input_tokens + sequence.output_tokens:
-                    self.finished.append(sequence)
-                else:
-                    self._transfer(sequence)
+                self._finish(sequence)
 
-    def _transfer(self, sequence: Sequence) -> None:
-        arrives_ps = sequence.finish_ps + int(sequence.input_tokens) * self._entry.transfer_ps_per_token
-        sequence.finish_ps, sequence.final_length = NOT_YET, sequence.input_tokens + sequence.output_tokens
-        self._transfers += 1
-        self._in_transfer[-self._transfers] = sequence
-        heappush(self._events, (arrives_ps, -self._transfers))
+    def _finish(self, sequence: Sequence) -> None:
+        self.finished.append(sequence)
+
+    def _forget(self, warmed: Sequence) -> None:
+        self.replicas[warmed.replica].forget(warmed)
+        self._lighten(self.replicas[warmed.replica])
 
     def _lighten(self, replica: Replica) -> None:
         replica.in_flight -= 1

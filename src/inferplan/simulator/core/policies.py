@@ -46,6 +46,10 @@ class Policy:
         tokens = sequence.length if self._admit_whole_prompt else first_tokens
         return kv.used_bytes + kv.bytes_for(tokens) - shared_bytes <= kv.size_bytes
 
+    def has_room(self, queues: Queues, sequence: Sequence, shared_bytes: i64, holders: i64) -> bool:
+        """For a prompt that another replica computes. `holders` more have blocks here, and do not run yet."""
+        return self.admits(queues, sequence, sequence.length, shared_bytes)
+
     def victim(self, batch: DecodeBatch) -> Sequence:
         return next(reversed(batch.members.values()))
 
@@ -63,6 +67,7 @@ class SGLang(Policy):
         self.slots = limits.max_num_seqs
         self.refusal = RESERVATION
         self._token_bytes = limits.pool.full_bytes_per_token
+        self._reserved_bytes: i64 = limits.reserved_tokens * self._token_bytes
         self._first_share = _FIRST_SHARE * limits.reserve_scale
         self._least_share = _LEAST_OF_FIRST * self._first_share
         self._decay_per_step = (self._first_share - self._least_share) / _DECAY_STEPS
@@ -73,7 +78,7 @@ class SGLang(Policy):
         kv, batch, token_bytes = queues.kv, queues.batch, self._token_bytes
         if not queues.running:
             self._share, self._share_step = self._first_share, batch.step
-            return True
+            return kv.used_bytes + kv.bytes_for(sequence.length) - shared_bytes <= kv.size_bytes
         new_tokens = 0
         for new in [*queues.prefilled, sequence]:
             new_tokens += min(int(new.final_length - new.length), _MOST_TOKENS)
@@ -87,6 +92,11 @@ class SGLang(Policy):
         for member in batch.members.values():
             tokens_left += min(int(batch.tokens_left(member)), _MOST_TOKENS)
         return share * tokens_left * token_bytes <= spare_bytes
+
+    def has_room(self, queues: Queues, sequence: Sequence, shared_bytes: i64, holders: i64) -> bool:
+        kv, others = queues.kv, queues.running + holders
+        need_bytes = kv.bytes_for(sequence.length) - shared_bytes + (others + 1) * self._reserved_bytes
+        return not others or kv.used_bytes + need_bytes <= kv.size_bytes
 
     def victim(self, batch: DecodeBatch) -> Sequence:
         """The fewest tokens emitted, then the longest prompt, then the newest."""

@@ -22,10 +22,12 @@ class StepRun(NamedTuple):
     start_ps: int
     end_ps: int
     steps: int
+    # These four are of the busiest attention rank.
     decoding: int
     context: int  # in the first step; each later one has `decoding` more
     windows: Windows | None  # in the first step
     chunks: tuple[Chunk, ...]
+    all_tokens: int  # in a step of all the ranks; 0 if there is only one
     running: int
     waiting: int  # at its end
     output_tokens: int

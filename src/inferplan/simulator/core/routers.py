@@ -1,15 +1,12 @@
 """Which replica gets a request."""
 
 import random
-from typing import Final
 
 from mypy_extensions import i64
 
+from inferplan.simulator.core.ranks import most_load
 from inferplan.simulator.core.replica import Replica
 from inferplan.simulator.core.sequence import Sequence
-
-# The cache-aware router passes over a replica with more requests than 1.5 times the least loaded one's, plus 4.
-_LOAD_SLACK: Final = 4
 
 
 class Router:
@@ -76,14 +73,14 @@ class CacheAware(LeastLoaded):
         replicas = self.replicas
         count: i64 = len(replicas)
         leader = replicas[best]
-        most_load = leader.in_flight * 3 // 2 + _LOAD_SLACK
+        limit = most_load(leader.in_flight)
         best_tokens = leader.cached_tokens(sequence) if leader.may_have(leader.place_of(sequence, 1)) else 0
         as_much, more = leader.place_of(sequence, best_tokens), leader.place_of(sequence, best_tokens + 1)
         for offset in range(count):
             place = (self._last + 1 + offset) % count
             replica = replicas[place]
             lighter = replica.in_flight < leader.in_flight
-            if replica.in_flight <= most_load and replica.may_have(as_much if lighter else more):
+            if replica.in_flight <= limit and replica.may_have(as_much if lighter else more):
                 tokens = replica.cached_tokens(sequence)
                 if tokens > best_tokens or (tokens == best_tokens and lighter):
                     best, leader, best_tokens = place, replica, tokens

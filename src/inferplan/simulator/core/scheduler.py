@@ -13,20 +13,22 @@ from inferplan.simulator.core.kv_cache import KvCache
 from inferplan.simulator.core.policies import Queues, policy_for
 from inferplan.simulator.core.readings import MEMORY, NEXT_STEP, SLOTS, TOKEN_BUDGET
 from inferplan.simulator.core.rounds import SpeculativeBatch
-from inferplan.simulator.core.sequence import NOT_YET, PAST_BUDGET, PAST_CONTEXT, PAST_POOL, Sequence
+from inferplan.simulator.core.sequence import NEVER, NOT_YET, PAST_BUDGET, PAST_CONTEXT, PAST_POOL, Sequence
 
 
 class ScheduledStep:
     """What the scheduler put in a step."""
 
-    __slots__ = ("chunks", "context", "decoding", "load_ps", "prompts_ending", "windows")
+    __slots__ = ("all_tokens", "chunks", "context", "decoding", "load_ps", "repeats", "sequences", "windows")
 
     def __init__(self) -> None:
-        self.decoding: i64 = 0
-        self.context: i64 = 0  # summed over the decoding sequences
+        self.decoding: i64 = 0  # the batch's members
+        self.sequences: i64 = 0  # that take a decode step: those, and any whose KV has just come from another replica
+        self.context: i64 = 0  # summed over these
         self.windows: Windows | None = None  # of those too, until the step is complete
         self.chunks: list[Chunk] = []
-        self.prompts_ending: i64 = 0  # each yields a token
+        self.repeats = True  # the next step may be the same again
+        self.all_tokens: i64 = 0  # of all attention ranks, where there are several
         self.load_ps = 0  # to bring KV in from RAM or disk
 
 
@@ -34,10 +36,20 @@ class Scheduler(Queues):
     """A request waits, is prefilled in one or more chunks, then decodes in the batch. Prompts are served in order, so
     between steps at most one is partly computed."""
 
-    def __init__(self, limits: Limits, caching: Caching, caps: tuple[int, ...], gaps: GapLog | None, seed: int) -> None:
+    def __init__(
+        self,
+        limits: Limits,
+        caching: Caching,
+        caps: tuple[int, ...],
+        gaps: GapLog | None,
+        seed: int,
+        finished: list[Sequence],
+    ) -> None:
         kv = KvCache(limits.pool, caching, limits.shares_blocks)
         super().__init__(kv, _batch_for(limits, caps, kv, seed))
-        self.finished: list[Sequence] = []
+        self._finished = finished
+        self.in_flight: i64 = 0
+        self.single_tokens: i64 = 0  # that the step in progress yields outside the batch: one for each prompt that ends
         self.dismissed: i64 = 0  # completed, rejected or cancelled
         self.rejected: i64 = 0
         self.cancelled: i64 = 0
@@ -53,13 +65,11 @@ class Scheduler(Queues):
         self._budget: i64 = limits.max_batched_tokens
         self._max_model_len: i64 = limits.max_model_len
         self._chunked_prefill = limits.chunked_prefill
-        self.overlap = limits.overlap
         self._blocked = False  # the head of the queue did not fit, and will not until a request leaves
         self._stopped_by = NEXT_STEP  # what ended admission when the last step was scheduled
 
     def enqueue(self, sequence: Sequence, now_ps: int) -> None:
-        sequence.peak_bytes = self.kv.bytes_for(sequence.final_length - 1)
-        sequence.rejected = self._why_not(sequence, self.kv.size_bytes)
+        sequence.rejected = self.why_not(sequence, self.kv.size_bytes)
         if sequence.rejected is None:
             self.waiting.append(sequence)
         else:
@@ -69,6 +79,13 @@ class Scheduler(Queues):
     def can_admit(self) -> bool:
         """Whether the head of the queue is worth trying, if there is one and once it is ready."""
         return not self._blocked and self.running < self._policy.slots
+
+    def wake_ps(self) -> int:
+        """When a request that waits is first worth a look, unless another leaves before."""
+        return self.waiting[0].ready_ps if self.waiting and self.can_admit() else NEVER
+
+    def queued(self) -> list[Sequence]:
+        return list(self.waiting)
 
     def holdup(self) -> str | None:
         """Why the queue is not moving, if anybody is in it."""
@@ -97,7 +114,7 @@ class Scheduler(Queues):
             for sequence in self.batch.advance(times, end_ps):
                 self._release(sequence)
                 self._dismiss(sequence, end_ps)
-        if step.prompts_ending:
+        if self.prefilled:
             for sequence in self.prefilled:
                 self._emit(sequence, end_ps)
             self.prefilled = []
@@ -111,9 +128,7 @@ class Scheduler(Queues):
         else:
             self._blocked = self._blocked and sequence is not self.waiting[0]
             self.waiting.remove(sequence)
-        sequence.cancelled = True
-        self.cancelled += 1
-        self._dismiss(sequence, now_ps)
+        self._dismiss_cancelled(sequence, now_ps)
 
     def reconfigure(self, limits: Limits, now_ps: int) -> None:
         """Between steps: preempt the newest until the rest fit the new limits, and reject what never will."""
@@ -125,7 +140,7 @@ class Scheduler(Queues):
         for sequence in reversed(self.running_sequences()):
             held_bytes = self.kv.promised_bytes if limits.reserves_answers else self.kv.used_bytes
             fits = same_blocks and self.running <= self._policy.slots and held_bytes <= size_bytes
-            if not fits or self._why_not(sequence, size_bytes):
+            if not fits or self.why_not(sequence, size_bytes):
                 self._evict_for_later(sequence)
                 old_policy.requeue(self, sequence)
         if same_blocks:
@@ -143,16 +158,19 @@ class Scheduler(Queues):
         """Oldest first."""
         return [*self.batch.members.values(), *self.prefilled, *([self.prefilling] if self.prefilling else [])]
 
-    def _why_not(self, sequence: Sequence, pool_bytes: i64) -> str | None:
+    def why_not(self, sequence: Sequence, pool_bytes: i64) -> str | None:
         """The cause for rejecting a request that could never finish."""
+        sequence.peak_bytes = self.kv.bytes_for(sequence.final_length - 1)
         if sequence.final_length > self._max_model_len:
             return PAST_CONTEXT
         if sequence.peak_bytes > pool_bytes:
             return PAST_POOL
-        is_new = sequence.start_ps == NOT_YET
-        if not self._chunked_prefill and is_new and sequence.length - sequence.computed > self._budget:
-            return PAST_BUDGET
+        if not self._chunked_prefill and self._must_fit_a_step(sequence):
+            return PAST_BUDGET if sequence.length - sequence.computed > self._budget else None
         return None
+
+    def _must_fit_a_step(self, sequence: Sequence) -> bool:
+        return sequence.start_ps == NOT_YET
 
     def _schedule_decoding(self, step: ScheduledStep) -> bool:
         """Give the batch its blocks, preempting until they are there. True if nobody had to go."""
@@ -162,7 +180,8 @@ class Scheduler(Queues):
             self._preempt(self.prefilling or self._policy.victim(batch))
             calm = False
         kv.used_bytes = used_bytes
-        step.decoding, step.context, step.windows = len(batch.members), batch.context, batch.windows
+        step.decoding = step.sequences = len(batch.members)
+        step.context, step.windows = batch.context, batch.windows
         return calm
 
     def _schedule_prompts(self, step: ScheduledStep, now_ps: int, seen_ps: int) -> None:
@@ -216,13 +235,14 @@ class Scheduler(Queues):
 
     def _add_chunk(self, step: ScheduledStep, sequence: Sequence, tokens: i64) -> None:
         step.chunks.append((sequence.computed, tokens))
+        step.repeats = False
         sequence.computed += tokens
         if sequence.computed < sequence.length:
             self.prefilling = sequence
         else:
             self.prefilling = None
             self.prefilled.append(sequence)
-            step.prompts_ending += 1
+            self.single_tokens += 1
             self.kv.publish(sequence)
 
     def _emit(self, sequence: Sequence, now_ps: int) -> None:
@@ -263,8 +283,14 @@ class Scheduler(Queues):
 
     def _dismiss(self, sequence: Sequence, now_ps: int) -> None:
         sequence.finish_ps = now_ps
-        self.finished.append(sequence)
+        self._finished.append(sequence)
         self.dismissed += 1
+        self.in_flight -= 1
+
+    def _dismiss_cancelled(self, sequence: Sequence, now_ps: int) -> None:
+        sequence.cancelled = True
+        self.cancelled += 1
+        self._dismiss(sequence, now_ps)
 
 
 def _batch_for(limits: Limits, caps: tuple[int, ...], kv: KvCache, seed: int) -> DecodeBatch:

@@ -54,11 +54,13 @@ class Sequence:
         "last_context",
         "last_step",
         "length",
+        "moved_tokens",
         "odd_bytes",
         "output_tokens",
         "peak_bytes",
         "preemptions",
         "prefixes",
+        "rank",
         "ready_ps",
         "rejected",
         "replica",
@@ -76,6 +78,7 @@ class Sequence:
         self.output_tokens: i64 = request.output_tokens
         self.index = index
         self.replica: i64 = 0
+        self.rank: i64 = 0
         self.arrival_ps = arrival_ps
         self.ready_ps = arrival_ps  # when it has been tokenized, and the scheduler sees it
         self.start_ps: int = NOT_YET  # when it was first admitted
@@ -85,6 +88,7 @@ class Sequence:
         self.cancelled = False
         self.cached_tokens: i64 = 0  # of the prompt, at its first admission
         self.preemptions: i64 = 0
+        self.moved_tokens: i64 = 0  # between pools: of its last chunk on one side, and all that it lacks on the other
 
         # These four stand still while it decodes, and are brought up to date when it leaves the batch.
         self.length = self.input_tokens  # the prompt and the tokens emitted
