@@ -65,8 +65,7 @@ def test_the_default_stack(model, hardware, settings, engine, backend, weights):
     ("model", "hardware", "settings", "words"),
     [
         (LLAMA, "h100", {"tp": 3}, "does not divide the attention heads"),
-        (LLAMA, "h100", {"tp": 16}, "would span machines"),
-        (LLAMA, "g6e.xlarge", {"tp": 2}, "would span machines"),
+        (LLAMA, "4xh100", {"tp": 8}, "would span machines"),
         (LLAMA, "m4-max", {"pp": 2}, "would span machines"),
         (LLAMA, "h100", {"tp": 2, "ep": 2}, "needs a model with experts"),
         (EXPERTS, "h100", {"tp": 2, "ep": 4}, "must divide"),

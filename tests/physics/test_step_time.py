@@ -10,6 +10,7 @@ from inferplan.physics import Cost
 from inferplan.physics.attention import Span, spans_of
 from inferplan.physics.cost import _Layers
 from inferplan.physics.lockstep import decode_ps, prefill_steps
+from inferplan.physics.replica import Limits, Pool
 from inferplan.physics.step import experts_touched, step_s
 from inferplan.physics.windows import Windows
 from inferplan.profiles import FACTORS, fitted_constants
@@ -114,7 +115,7 @@ def test_experts_touched_are_those_of_random_picks():
 
 def test_prefill_steps_cover_every_token():
     for budget, batch, tokens in ((2048, 3, 1000), (100, 1, 7), (512, 40, 9000)):
-        steps = prefill_steps(budget, batch, tokens, cached_tokens=5)
+        steps = prefill_steps(Limits(Pool(1, 1, 1), 1, budget, 1), batch, tokens, cached_tokens=5)
         assert sum(times * new for times, chunks in steps for _, new in chunks) == pytest.approx(batch * tokens)
         assert all(5 <= cached <= cached + new <= tokens + 5 for _, chunks in steps for cached, new in chunks)
 
@@ -154,6 +155,8 @@ def test_no_hardware_reads_or_multiplies_faster_than_its_datasheet():
 def test_every_constant_and_profile_factor_is_used():
     rows = {row.sweep: row for row in published() if row.kind != "memory"}.values()
     deployments = [*(row.case().deployment for row in rows), Deployment("llama-3.1-8b", "a100", weights="int8")]
+    fabrics = ("p5.48xlarge", "a3-highgpu-8g", "a3-megagpu-8g", "g6e.48xlarge")
+    deployments += [Deployment("llama-3.1-8b", instance, tp=16) for instance in fabrics]
     formulas = [Cost(deployment, 512).formula for deployment in deployments]
     recipes = [recipe for formula in formulas for recipe in (formula.recipe, formula.front_end)]
     used = {name for recipe in recipes for names in recipe.values() for name in names}

@@ -130,7 +130,7 @@ class Hardware(Record):
         }
         if self.count is not None:
             values["count"] = checks.whole("count", self.count, 1, MAX_GPUS_PER_MACHINE)
-        values["machines"] = checks.whole("machines", self.machines, 1, MAX_GPUS_PER_MACHINE)
+        values["machines"] = checks.whole("machines", self.machines, 1, MAX_GPUS_PER_MACHINE) if self.count else 1
         if values.get("count", 1) % values["machines"]:
             raise InferplanError(f"machines must divide count, and {self.machines} does not", argument="machines")
         if self.rack_gpus is not None:

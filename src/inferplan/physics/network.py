@@ -4,12 +4,12 @@ from typing import NamedTuple
 
 from inferplan.deployment import Deployment
 from inferplan.physics.replica import Link
-from inferplan.physics.step import US, named
-from inferplan.profiles import constants_with
-from inferplan.units import GB, PS_PER_S
+from inferplan.units import GB, PS_PER_MS, PS_PER_S
 
 _VALUE_BYTES = 2
 _ROUND_TRIP_BYTES = 3  # a value goes to its expert in 8 bits, and comes back in 16
+# A KV transfer inside vLLM, as Mooncake measured it over RoCE, and the share of the line that llm-d reached over TCP.
+_TRANSFER_MS, _TRANSFER_SHARE, _TCP_SHARE = 0.5, 0.7, 0.33
 
 
 class Crossings(NamedTuple):
@@ -50,15 +50,12 @@ def crossings_of(deployment: Deployment) -> Crossings:
 def link_between(prefill: Deployment, decode: Deployment) -> Link:
     """Each decode GPU takes in what it will hold, though latent attention has that on all of a tensor group. The
     prefill GPUs share the sending."""
-    constants = constants_with(decode.profile)
 
     def ps_per_byte(pool: Deployment) -> float:
         if not decode.hands_off_over_network:
-            return PS_PER_S / (pool.hardware.link_gb_s * GB * constants["transfer_share"])
-        share = constants.product(named("transfer_share", pool.topology.fabric))
+            return PS_PER_S / (pool.hardware.link_gb_s * GB * _TRANSFER_SHARE)
+        share = _TRANSFER_SHARE if pool.topology.is_fast else _TCP_SHARE
         return PS_PER_S / (pool.topology.gb_s_per_gpu * GB * share)
 
     receivers_each = decode.tp * decode.pp / (prefill.tp * prefill.pp)
-    return Link(
-        round(constants["transfer_us"] * US * PS_PER_S), receivers_each * ps_per_byte(prefill), ps_per_byte(decode)
-    )
+    return Link(round(_TRANSFER_MS * PS_PER_MS), receivers_each * ps_per_byte(prefill), ps_per_byte(decode))
