@@ -19,7 +19,6 @@ from inferplan.deployment import Deployment
 from inferplan.errors import DoesNotFit, InferplanError
 from inferplan.notes import Note, embed, kind_of, setting
 from inferplan.physics import Started
-from inferplan.physics.steady_state import SteadyState
 from inferplan.trials.trial import CONFIRMED_REQUESTS, is_one_length
 from inferplan.workloads import SLO, Workload
 
