@@ -12,6 +12,7 @@ import time
 import traceback
 from pathlib import Path
 
+import command_samples
 from log_samples import LOGS
 from metrics_samples import SGLANG, vllm_dump
 from model_samples import TINY, write_gguf
@@ -19,6 +20,7 @@ from test_profiles import VERSION_1
 
 from inferplan import Deployment, InferplanError, Workload, estimate, units
 from inferplan.calibration.reports import read_report
+from inferplan.deployment.command import deployment_of
 from inferplan.hardware import catalog_hardware, read_prices
 from inferplan.mock.fixtures import load_fixtures
 from inferplan.models import catalog_model
@@ -60,6 +62,14 @@ def metrics(path):
     return workload, [request[:3] for request in workload.with_load(requests=20).generate()]
 
 
+def command(path):
+    """Only the catalog's models, since a damaged name would be looked for on the Hub."""
+    deployment = deployment_of(text_of(path), catalog_hardware("2xh100"), {}, catalog_model)
+    again = deployment_of(deployment.origin.command.text, deployment.hardware, {}, catalog_model)
+    assert again == deployment
+    return estimate(deployment, 100, 10)
+
+
 def example(name, lines=None):
     return b"".join((EXAMPLES / name).read_bytes().splitlines(keepends=True)[:lines])
 
@@ -80,6 +90,7 @@ def targets(folder):
         "hardware.toml": ([example("hardware.toml")], lambda path: answer(hardware=path)),
         "prices.csv": ([b"instance,usd_per_hour\naws/g6e.xlarge,1.5\nh100,2.25\n"], read_prices),
         "fixtures.json": ([example("fixtures.json")], lambda path: len(load_fixtures(path))),
+        "command": ([each.encode() for each in (VLLM, SGLANG, LLAMA)], command),
         "model name": ([b"llama3.3:70b", b"Qwen/Qwen3-32B-FP8"], lambda path: catalog_model(text_of(path))),
         "hardware name": ([b"4xl40s", b"m4-pro-24gb"], lambda path: answer(hardware=catalog_hardware(text_of(path)))),
         "version": ([b"0.19.0", b"b7941"], lambda path: answer(engine_version=text_of(path))),

@@ -27,6 +27,7 @@ def library():
         (Workload, "preset"),
         (SLO, "tier"),
         (Deployment, "replace"),
+        (Deployment, "from_command"),
     ):
         yield from _signature(f"inferplan.{kind.__name__}.{method}", getattr(kind, method))
 

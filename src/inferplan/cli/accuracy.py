@@ -50,7 +50,7 @@ def command(question: Question) -> int:
     """
     by = question.values.get("by")
     grouping = {"gpu": "hardware", "kind": "model-kind", "all": None}.get(str(by).lower(), by)
-    if "model" in question.values:
+    if question.stated("model", "command"):
         return _nearest(question)
     if question.stated(*in_groups(*DEPLOYMENT_GROUPS, without=_ALSO_FILTERS)):
         raise InferplanError("name a model too, to see the measured runs nearest to a deployment")

@@ -51,6 +51,11 @@ def command(question: Question) -> int:
     if (out := question.values.get("out")) is not None:
         check_profile_path(out, "out")  # now, and not after the fit
     stated = question.deployment_arguments() | question.stated("model")
+    if "command" in question.values:
+        deployment = question.deployment()
+        stated = deployment.stated | {"model": deployment.model}
+        for warning in deployment.origin.warnings_for(deployment) if deployment.origin else ():
+            output.aside(f"Warning: {output.in_words(warning)}")
     if "hardware" in question.values:
         stated["hardware"] = question.machine()
     results: list[str | Workload] = list(question.values.get("results", ()))

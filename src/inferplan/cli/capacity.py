@@ -14,7 +14,7 @@ def command(question: Question) -> int:
     Exit status 1 means that the deployment as given misses the target: under your load, if you give one.
 
       inferplan capacity llama-3.3-70b --on 8xh100 --rate 4 --input 2000 --output 300
-      inferplan capacity llama-3.1-8b --on 2xl40s --think-s 30 --ttft-ms 500
+      inferplan capacity --command 'vllm serve Qwen/Qwen3-8B -tp 2' --on 2xl40s --think-s 30
     """
     answer = answering.ask(capacity.ask, question, "Searching")
     return answering.show(answer, question, "capacity", capacity.SETTINGS)

@@ -12,6 +12,7 @@ from inferplan.cli import output, tables, vllm_flags
 from inferplan.cli.spelling import error_line
 from inferplan.errors import InferplanError
 from inferplan.notes import setting
+from inferplan.questions.command import without_secrets
 from inferplan.questions.question import Question
 from inferplan.reports.model import Text
 from inferplan.reports.wording import accent, strong
@@ -59,7 +60,7 @@ def run(name: str, arguments: list[str]) -> int:
         }
         _refuse_dashes(paths["written"])
         files.check_outputs(paths["written"], paths["read"])
-        return int(command(Question(values)))
+        return int(command(Question(without_secrets(values))))
     except InferplanError as error:
         error.args = (error_line(error, taken),)
         raise
@@ -102,7 +103,7 @@ def _parse(name: str, taken: Sequence[Setting], arguments: list[str]) -> dict[st
         text = getattr(given, each.key)
         if text not in (None, []):
             values[each.key] = list(map(each.parse, text)) if each.repeats else each.parse(text)
-        elif each.required:
+        elif each.required and not (each.key == "model" and getattr(given, "command", None)):
             parser.error(f"missing {each.metavar}")
     return values
 
@@ -122,7 +123,15 @@ def _what_is_wrong(name: str, flag: str, taken: Sequence[Setting]) -> str:
     for ours, theirs in _KNOWN_AS.items():
         if ours in known and flag.lstrip("-") in theirs.split():
             return f"unknown flag {checks.quoted(flag)}; here that is {ours}"
+    if "--command" in known and _is_an_engines(flag):
+        return f"{flag} is an engine's flag: give the engine's whole command in quotes, with --command"
     return str(names.unknown("flag", flag, known, argument="flag"))
+
+
+def _is_an_engines(flag: str) -> bool:
+    from inferplan.engines.command.flags import flag_table
+
+    return any(flag in flag_table(engine).known for engine in ("vllm", "sglang", "llama.cpp"))
 
 
 def panel_of(each: Setting) -> str:

@@ -1,10 +1,11 @@
-"""Those of vLLM's flags that are more than another name for a setting, so that its command can be pasted."""
+"""Those of vLLM's flags that may stand among our own, and are more than another name for a setting."""
 
 import math
 from collections.abc import Collection
 from typing import Any
 
 from inferplan.cli import output
+from inferplan.engines.server_settings import layout_of, reuse_of
 from inferplan.errors import InferplanError
 from inferplan.settings import Setting
 
@@ -41,10 +42,11 @@ def translated(values: dict[str, Any], taken: Collection[str]) -> dict[str, Any]
     if values.pop("enable_expert_parallel", False):
         if not values.keys() & {"tp", "attention_dp"}:
             raise InferplanError("--enable-expert-parallel needs --tensor-parallel-size or --data-parallel-size")
-        values.setdefault("ep", values.get("tp", 1) * values.get("attention_dp", 1))
+        sizes = {"tensor_parallel_size": values.get("tp", 1), "data_parallel_size": values.get("attention_dp")}
+        values.setdefault("ep", layout_of(sizes | {"enable_expert_parallel": True})["ep"])
     if (caches := values.pop("enable_prefix_caching", None)) is not None:
         if "reuse" in taken:
-            values.setdefault("reuse", "prefix" if caches else "off")
+            values.setdefault("reuse", reuse_of({"enable_prefix_caching": caches}))
         else:
             output.aside("Prefix caching has no effect on this command.")
     return values

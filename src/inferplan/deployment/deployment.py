@@ -11,6 +11,7 @@ from inferplan.deployment import prefill
 from inferplan.deployment.layer_counts import LayerCounts, count_layers
 from inferplan.deployment.layout import Layout, choose_layout, cuts_blocks, gpus_per_machine
 from inferplan.deployment.placement import Replicas, machines_for
+from inferplan.deployment.origin import Origin
 from inferplan.deployment.speculation import (
     Speculation,
     acceptance_note,
@@ -97,6 +98,7 @@ class Deployment(Record):
     usd_per_hour: float | None
     profile: Profile | None
     _stated: dict[str, Any] = field(init=False, compare=False)
+    _origin: Origin | None = field(default=None, init=False, compare=False)
     _stack: Stack = field(init=False, compare=False)
     _speculation: Speculation | None = field(init=False)
     _prefill: "Deployment | None" = field(init=False, compare=False)
@@ -168,7 +170,26 @@ class Deployment(Record):
 
     def replace(self, **changes: Any) -> "Deployment":
         """A copy with some arguments changed. Whatever was left to the defaults is chosen afresh."""
-        return Deployment(**self._stated | changes)
+        return Deployment(**self._stated | changes)._started_by(self._origin)
+
+    @classmethod
+    def from_command(cls, text: str, hardware: Hardware | PathLike, **arguments: Any) -> "Deployment":
+        """What a launch command of vLLM, SGLang or llama-server starts. It is parsed, and never run or expanded.
+
+        Keyword arguments, `model` among them, take the place of what the command says.
+        """
+        from inferplan.deployment.command import deployment_of
+
+        return deployment_of(text, load_hardware(hardware), arguments)
+
+    def _started_by(self, origin: Origin | None) -> "Deployment":
+        """Marks a deployment that has just been made."""
+        vars(self)["_origin"] = origin
+        return self
+
+    @property
+    def origin(self) -> Origin | None:
+        return self._origin
 
     @property
     def stack(self) -> Stack:
@@ -325,6 +346,7 @@ class Deployment(Record):
     def warnings(self) -> tuple[str, ...]:
         """Reasons to doubt an answer."""
         misuse = self.profile.warnings_for(self.hardware.name, *self.calibrated_as) if self.profile else ()
+        misuse += self._origin.warnings_for(self) if self._origin else ()
         own = (*self._layout_warnings(), *self._network_warnings(), *self._speculation_warnings())
         theirs = (*self._prefill.stack.warnings, *self._prefill._layout_warnings()) if self._prefill else ()
         return tuple(dict.fromkeys((*self.model.warnings, *self._stack.warnings, *own, *theirs, *misuse)))

@@ -32,6 +32,15 @@ def ready_made(hub_id: str | None, weights: WeightFormat, engine: Engine) -> Rea
     return None if chosen is None else ReadyMade(chosen, "fp8" if chosen in table["with_fp8_cache"] else None)
 
 
+def original_of(hub_id: str) -> tuple[str, str] | None:
+    """The Hub id of the model that a published checkpoint was made from, and the checkpoint's format."""
+    for original, formats in checkpoint_table()["models"].items():
+        for name, published in formats.items():
+            if hub_id.lower() in published.replace("*", original.rpartition("/")[2]).lower().split():
+                return original, name
+    return None
+
+
 def has_fp8_blocks(hub_id: str | None) -> bool:
     """Whether an FP8 checkpoint of this name has a scale for each block, which no GPU's share may cut through."""
     return (hub_id or "").startswith(tuple(checkpoint_table()["fp8_in_blocks"]))

@@ -53,6 +53,10 @@ def _group_layers(deployment: Deployment) -> int:
 def logged_bytes(deployment: Deployment, settings: Settings, pool: Pool, tokens: int) -> int:
     """The pool that a start-up log means by so many tokens. With states or windows, engines differ."""
     counts, meaning = deployment.layer_counts, deployment.stack.engine.logged_tokens
+    if deployment.stack.engine.reserves_kv:  # the count is --ctx-size, and each slot has its window and its state
+        slots = settings.max_num_seqs
+        windowed = min(tokens, slots * (pool.window_tokens + pool.block_tokens)) * pool.window_bytes_per_token
+        return tokens * pool.full_bytes_per_token + windowed + slots * (pool.state_bytes + pool.lookahead_bytes)
     if meaning == "full-layers":
         per_token = pool.bytes_per_token
         if is_split(deployment, pool) and pool.window_bytes_per_token:

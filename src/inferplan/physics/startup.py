@@ -142,7 +142,7 @@ class Started:
             # A serving engine's logged pool outranks the estimate of its activations and its margin.
             most = memory.total_gib - memory.weights_gib - memory.overhead_gib
             most = memory.spare_gib if self.deployment.stack.engine.local else most
-            return max(0.0, needed - memory.kv_pool_gib, memory.kv_pool_gib - most)
+            return max(0.0, needed - memory.kv_pool_gib, round(memory.kv_pool_gib - most, 9))
         return max(0.0, needed - memory.spare_gib)
 
     def problem_for(self, sequences: int, tokens: int) -> str | None:

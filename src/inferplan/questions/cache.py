@@ -20,7 +20,7 @@ SETTINGS = (
 
 
 def ask(question: Question) -> Answer:
-    has_model = "model" in question.values
+    has_model = bool(question.stated("model", "command"))
     if not has_model and (stray := question.stated(*settings.in_groups(*DEPLOYMENT_GROUPS, "target"))):
         raise refusal(next(iter(stray)), f"needs {setting('model')}, the model to serve")
     if not question.stated(*settings.in_groups(*WORKLOAD_GROUPS)):

@@ -1,7 +1,6 @@
 """Does it fit, how fast is it, and why?"""
 
 from inferplan.answers.estimate import estimate
-from inferplan.deployment import Deployment
 from inferplan.questions.question import DEPLOYMENT_GROUPS, LENGTHS, Answer, Question
 from inferplan.records import FORMAT_VERSION
 from inferplan.reports import estimate as reports
@@ -18,9 +17,8 @@ SETTINGS = (
 
 def ask(question: Question) -> Answer:
     """Several machines are set side by side."""
-    model, arguments = question.model(), question.deployment_arguments()
     sizes = question.stated(*LENGTHS, *in_groups("batch"))
-    results = [estimate(Deployment(model, machine, **arguments), **sizes) for machine in question.machines()]
+    results = [estimate(deployment, **sizes) for deployment in question.deployments()]
     fits = any(result.fits for result in results)
     if len(results) == 1:
         answer = Answer(reports.report(results[0]), results[0], fits)

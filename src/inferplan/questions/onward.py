@@ -5,12 +5,13 @@ from dataclasses import replace
 from typing import Any
 
 from inferplan import settings, units
+from inferplan.answers.capacity import Capacity
 from inferplan.answers.estimate import Estimate, estimate
 from inferplan.answers.price import Price
 from inferplan.answers.simulate import Simulation
 from inferplan.notes import Note, setting
+from inferplan.questions import capacity, plan, price, simulate
 from inferplan.questions import estimate as estimating
-from inferplan.questions import plan, price, simulate
 from inferplan.reports.memory import past_a_limit
 from inferplan.reports.model import FollowUp
 from inferplan.reports.price import chosen
@@ -21,6 +22,7 @@ _TAKEN = {
     "estimate": estimating.SETTINGS,
     "price": price.SETTINGS,
     "plan": plan.SETTINGS,
+    "capacity": capacity.SETTINGS,
     "simulate": simulate.SETTINGS,
 }
 _PLAN = "Find the cheapest hardware for it"
@@ -29,12 +31,26 @@ _TRACE_PACE = ("rate", "users", "think_s", "requests", "deadline_h")
 
 def links(question: str, values: Values, result: object) -> list[FollowUp]:
     """`result` is what `question` gave for `values`. A plan's options have links of their own."""
+    found = _links(question, values, result)
+    if "command" not in values or "model" in values:
+        return found
+    # A plan takes no command, so it needs the command's model by name.
+    model = {"model": each.model.name} if (each := getattr(result, "deployment", None)) else None
+    kept = (link for link in found if model or link.question != "plan")
+    return [
+        replace(link, values={**(model or {}), **link.values}) if link.question == "plan" else link for link in kept
+    ]
+
+
+def _links(question: str, values: Values, result: object) -> list[FollowUp]:
+    if isinstance(result, Capacity):
+        return list(_from_capacity(values, result))
     if isinstance(result, Estimate):
         return list(_from_estimate(values, result))
     if isinstance(result, Price):
         return list(_from_price(values, result))
     if isinstance(result, Simulation):
-        return [_plan_for_load(values), _price_of_load(values, result)]
+        return [_plan_for_load(values), _price_of_load(values, result), *_headroom(values, result)]
     if question == "estimate" and isinstance(result, dict):
         return list(_from_machines(values, result["estimates"]))
     if question in ("simulate", "cache"):
@@ -91,6 +107,24 @@ def _from_price(values: Values, result: Price) -> Iterator[FollowUp]:
     load = values | {"users": point.users} | ({} if target == "slo" else {"tier": target})
     yield _link(f"Simulate {units.plural(point.users, 'user')}", "simulate", load | {"steady": True})
     yield _to_plan(load)
+
+
+def _from_capacity(values: Values, result: Capacity) -> Iterator[FollowUp]:
+    named = {f"#{rank}": option for rank, option in enumerate(result.options, 1)}
+    for name, option in (({"it": result.current} if result.current else {}) | named).items():
+        load = {"rate": None, "users": None, result.measure: getattr(option, result.measure), "margin": result.margin}
+        # A cleared setting would fall back on the command, so the option's own command takes its place.
+        own = {"command": option.launch_command} if "command" in values else {}
+        target = {"tier": result.slo.name, "steady": None if result.workload.is_replay else True}
+        yield _link(f"Simulate {name} at its limit", "simulate", {**values, **option.changes, **own, **load, **target})
+    if result.has_load:
+        yield _plan_for_load(values)
+
+
+def _headroom(values: Values, run: Simulation) -> Iterator[FollowUp]:
+    if not run.workload.is_job:
+        asked = {**values, "steady": None, "margin": None, "requests": None}
+        yield _link("See its headroom", "capacity", asked, without=("rate", "users") if "trace" in values else ())
 
 
 def _plan_for_load(values: Values) -> FollowUp:

@@ -1,6 +1,8 @@
 """What is the cheapest way to meet a target, or each of the tiers?"""
 
+import re
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from typing import Any
 
 from inferplan import checks
@@ -63,7 +65,15 @@ def ask(question: Question) -> Answer:
     else:
         (only,) = plans.values()
         answer = Answer(reports.report(only, every=bool(question.stated("all", "top")), **budget), only, found)
+    answer = replace(answer, report=replace(answer.report, lead=[*answer.report.lead, *_owned(question)]))
     return answer.noting([*_target_notes(question, targets.values(), job=job), *question.length_notes()])
+
+
+def _owned(question: Question) -> Iterator[str]:
+    """A count of cards, or this machine, is more likely owned than shopped for."""
+    names = question.values.get("hardware", ())
+    if len(names) == 1 and re.fullmatch(r"\d+ ?x ?[^,]+|this", names[0].strip().lower()):
+        yield "If these GPUs are yours already, 'inferplan capacity' gives their headroom and their best flags"
 
 
 def _workload(question: Question) -> Workload:

@@ -19,7 +19,7 @@ from inferplan.settings import SETTINGS, Setting
 if TYPE_CHECKING:
     from inferplan.workloads import SLO, Workload
 
-DEPLOYMENT_GROUPS = ("hardware", "engine", "layout", "limits", "speculation", "local", "caching")
+DEPLOYMENT_GROUPS = ("command", "hardware", "engine", "layout", "limits", "speculation", "local", "caching")
 WORKLOAD_GROUPS = ("load", "trace", "metrics", "sharing")
 LENGTHS = ("input_tokens", "output_tokens")
 LATENCY_LIMITS = ("ttft_ms", "tok_s", "e2e_s")
@@ -130,7 +130,21 @@ class Question:
         return arguments
 
     def deployment(self) -> Deployment:
-        return Deployment(self.model(), self.machine(), **self.deployment_arguments())
+        return self._deployments(lambda: [self.machine()])[0]
+
+    def deployments(self) -> list[Deployment]:
+        """One on each machine that was named."""
+        return self._deployments(self.machines)
+
+    def _deployments(self, machines: Callable[[], list[Hardware]]) -> list[Deployment]:
+        """Settings that were given take the place of a command's."""
+        if "command" not in self.values:
+            model = self.model()
+            return [Deployment(model, machine, **self.deployment_arguments()) for machine in machines()]
+        from inferplan.deployment.command import deployment_of
+
+        own = self.deployment_arguments() | ({"model": self.model()} if "model" in self.values else {})
+        return [deployment_of(self.values["command"], each, own, self.sources.draft_model) for each in machines()]
 
     def lengths(self) -> dict[str, Any]:
         """`input_tokens` and `output_tokens`, stated or not."""

@@ -9,6 +9,7 @@ from inferplan.answers.remedies import Remedy
 from inferplan.deployment import DEFAULTS, Deployment
 from inferplan.errors import DoesNotFit, InferplanError
 from inferplan.hardware import Hardware
+from inferplan.models import catalog_names
 from inferplan.notes import kind_of
 from inferplan.reports import deployments
 from inferplan.reports.model import MemoryBar, Piece, Report, Section, Suggestion, Suggestions
@@ -110,6 +111,10 @@ def _changes(remedy: Remedy) -> dict[str, Any]:
 def _without_defaults(remedy: Remedy) -> dict[str, Any]:
     """A remedy's changes, with None for those that would come out the same if left to the defaults."""
     changes, fixed = dict(remedy.changes), remedy.deployment
+    if fixed.origin:  # a setting that is cleared would fall back on the command, so flags take its place
+        stated = {key: getattr(value, "name", value) for key, value in fixed.stated.items() if key != "profile"}
+        model = fixed.model.name if fixed.model.name in catalog_names() else fixed.model.source
+        changes = {"command": None, "model": model, **stated, **changes}
     for key in filter(changes.__contains__, _OFTEN_IMPLIED):
         try:
             plainer = fixed.replace(**{key: DEFAULTS[key]})

@@ -12,6 +12,7 @@ from inferplan.hardware import Hardware, catalog_hardware, load_hardware
 from inferplan.models import Model, catalog, model_from_config
 from inferplan.notes import embed
 from inferplan.profiles import Profile
+from inferplan.questions.command import without_secrets
 from inferplan.questions.question import Question, Sources, refusal
 from inferplan.settings import Setting
 from inferplan.web import limits
@@ -67,14 +68,14 @@ def read(values: Mapping[str, object], fields: Iterable[Setting]) -> Arguments:
             parsed = by_key[key].parse(text)
             if parsed is not False or by_key[key].default is not False:
                 arguments[key] = [parsed] if by_key[key].repeats else parsed
-    return arguments
+    return without_secrets(arguments)
 
 
 def _text(key: str, value: object) -> str:
     if not isinstance(value, str | int | float):
         raise refusal(key, "must be text or a number")
     text = str(value).strip()
-    if key != CONFIG.key and (len(text) > limits.TEXT_LENGTH or not text.isprintable()):
+    if key not in (CONFIG.key, "command") and (len(text) > limits.TEXT_LENGTH or not text.isprintable()):
         raise refusal(key, f"must be one line of up to {limits.TEXT_LENGTH} characters")
     return text
 

@@ -3,7 +3,7 @@
 BODY_MIB = 2
 UPLOAD_MIB = 64  # as sent, and again once unzipped
 KEPT_UPLOADS_MIB = 256
-TEXT_LENGTH = 300  # of any field but a pasted config
+TEXT_LENGTH = 300  # of any field but a pasted config or command
 SIMULATED_REQUESTS = 200_000
 SIMULATED_REPLICAS = 256
 COMPARED_DEPLOYMENTS = 5

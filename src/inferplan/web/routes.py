@@ -37,6 +37,12 @@ def get_weights(values: api.Values, context: api.Here) -> Response:
     return JSONResponse({"groups": list(weight_groups(asked).items())})
 
 
+@router.post("/command")
+def clean_command(values: api.Values) -> Response:
+    """The page keeps this in its address, and not what was pasted, which may hold a key."""
+    return JSONResponse({"command": "", **forms.read(values, pick("command"))})
+
+
 @router.post("/estimate")
 async def answer_estimate(request: Request, values: api.Values, context: api.Here) -> Response:
     # A dragged slider drops questions faster than they are answered. Taken in turn, those cost nothing.

@@ -9,7 +9,7 @@ from inferplan.answers.capacity.options import option_of
 from inferplan.answers.capacity.results import Capacity, CapacityOption
 from inferplan.answers.capacity.search import Search
 from inferplan.answers.capacity.variants import Changes, likely_load
-from inferplan.answers.launch import launch_command
+from inferplan.answers.launch.edited import own_launch
 from inferplan.answers.observed import reality_check
 from inferplan.answers.plan.bounds import alone
 from inferplan.answers.plan.candidates import started_for
@@ -81,7 +81,7 @@ def capacity(
         current=option(*own, limit) if own and limit else None,
         options=tuple(option(*each) for each in better),
         problem=None if limit else _problem(started, own and own[1], demand),
-        launch_command=launch_command(started),
+        launch_command=own_launch(started)[0],
         notes=(*_notes(workload, demand, margin), *steady_notes(loaded), *(observed.notes if observed else ())),
         warnings=(
             *_warnings(workload, loaded, slo),

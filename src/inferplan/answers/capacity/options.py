@@ -7,8 +7,8 @@ from inferplan.answers.capacity.gauge import Limit
 from inferplan.answers.capacity.results import CapacityOption
 from inferplan.answers.capacity.variants import Changes, lost_precision
 from inferplan.answers.evidence import evidence_for, unchecked_at_a_rate
-from inferplan.answers.launch import launch_of
 from inferplan.answers.launch.context import context_of
+from inferplan.answers.launch.edited import own_launch, starts_replicas
 from inferplan.answers.plan.demand import Demand
 from inferplan.deployment import Deployment
 from inferplan.notes import Note, setting
@@ -37,7 +37,7 @@ def option_of(
         evidence = replace(evidence, text=evidence.text + unchecked_at_a_rate(deployment, context_tokens))
     headroom = own_load and limit.load / own_load
     figures = {"rate": limit.rate, "users": limit.users, "headroom": headroom}
-    launch = launch_of(started)
+    command, needs = own_launch(started)
     return CapacityOption(
         deployment=deployment,
         rate=limit.rate,
@@ -53,11 +53,11 @@ def option_of(
         tpot_ms=latency_of(outcomes.tpot_ms[outcomes.completed & (outcomes.output_tokens > 1)]),
         ranges={name: evidence.range("capacity", value) for name, value in figures.items() if value},
         evidence=evidence,
-        launch_command=launch.line,
+        launch_command=command,
         notes=(
             *_placing(given, deployment, changes),
             *_shorter(before, started),
-            *launch.notes,
+            *needs,
             *deployment.notes,
             *started.notes,
         ),
@@ -78,17 +78,20 @@ def _cause(started: Started, limit: Limit) -> str:
 
 
 def _shorter(before: Started, started: Started) -> Iterator[Note]:
-    if not before.problem and (now := context_of(started)) < (earlier := context_of(before)):
+    if not (before.problem or before.deployment.origin) and (now := context_of(started)) < (
+        earlier := context_of(before)
+    ):
         text = f"It takes requests of up to {now:,} tokens, not {earlier:,}"
         yield Note("launch", f"{text}; give {setting('max_model_len')} if you need more.")
 
 
 def _placing(given: Deployment, deployment: Deployment, changes: Changes) -> Iterator[Note]:
     """What a change needs that no flag of the engine gives."""
-    if deployment.replicas > 1 and (deployment.replicas != given.replicas or "router" in changes):
+    is_moved = deployment.replicas != given.replicas or "router" in changes
+    if is_moved and deployment.replicas > 1 and not starts_replicas(deployment):
         replicas = f"Start {deployment.replicas:,} replicas, each with its own GPUs and port,"
         yield Note("launch", f"{replicas} behind a {deployment.router} router.")
-    elif deployment.replicas != given.replicas:
+    elif is_moved and deployment.replicas == 1:
         yield Note("launch", "Start one replica on all the GPUs.")
     if deployment.hardware.count is None and deployment.gpus_per_replica > given.gpus_per_replica:
         yield Note("launch", f"The {deployment.gpus_per_replica} GPUs of a replica must be in one machine.")

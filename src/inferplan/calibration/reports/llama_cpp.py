@@ -10,6 +10,7 @@ from inferplan.calibration.reports.report import LocalRun, Report, Setup
 from inferplan.calibration.reports.tables import Table
 from inferplan.calibration.reports.values import Fields
 from inferplan.checks import quoted
+from inferplan.engines.server_settings import known_format
 from inferplan.errors import InferplanError
 from inferplan.notes import Note
 
@@ -228,7 +229,7 @@ def _weights(row: Fields, bits: float | None, warnings: list[str]) -> str | None
         return None
     size = "_" + ("moe" if match[3] == "MoE" else (match[2] or match[3])[0]) if match[2] or match[3] else ""
     spellings = ("iq3_m",) if match[0] == "IQ3_S mix" else (match[1] + size, match[1])
-    name = next(filter(None, (settings.known_format(formats.weight_format, each) for each in spellings)), None)
+    name = next(filter(None, (known_format(formats.weight_format, each) for each in spellings)), None)
     if name and bits and bits < 0.7 * formats.weight_format(name).bits:
         warnings.append(
             Note(

@@ -50,7 +50,7 @@ def reply(
 
 def command(name: str, arguments: Arguments, context: Context) -> str:
     values = arguments | {"profile": context.profile_path}
-    values["model"] = forms.PASTED_NAME if "config" in values else arguments["model"].lstrip("-")
+    values["model"] = forms.PASTED_NAME if "config" in values else arguments.get("model", "").lstrip("-") or None
     if context.trace:
         values["trace"] = context.trace.path
     values |= {key: dump.path for key, dump in context.dumps.items()}

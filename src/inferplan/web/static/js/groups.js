@@ -8,35 +8,64 @@ const INPUT_STOPS = [50, 100, 250, 500, 1000, 2000, 4000, 8000, 16000, 32000, 64
 const OUTPUT_STOPS = [10, 25, 50, 100, 250, 500, 1000, 2000, 4000, 8000, 16000];
 const MIB = 2 ** 20;
 
-/** The model, by name or as a pasted config.json. */
+const textBox = (attributes) => h("textarea", { class: "control", rows: 6, spellcheck: "false", ...attributes });
+
+/** What is typed may hold a key, so the form and the address get only what the server leaves of it. */
+function commandField({ label }) {
+  const cleaned = h("input", { type: "hidden", name: "command", "data-needs": "paste a command" });
+  const box = textBox({ placeholder: "vllm serve Qwen/Qwen3-8B --max-model-len 32768", oninput: clean });
+  async function clean(event) {
+    event.stopPropagation();
+    const command = box.value;
+    try {
+      const reply = await post("/api/command", { command });
+      if (command !== box.value) return;
+      cleaned.value = reply.command;
+      changed(cleaned);
+    } catch (error) {
+      if (!(error instanceof Refusal)) throw error;
+      if (command !== box.value) return;
+      Object.assign(cleaned, { value: "" }).dataset.needs = error.beside ?? error.message;
+      changed(cleaned);
+      box.form.dispatchEvent(new CustomEvent("refused", { detail: Object.assign(error, { argument: "command" }) }));
+      return;
+    }
+    cleaned.dataset.needs = "paste a command";
+  }
+  cleaned.addEventListener("filled", () => (box.value = cleaned.value));
+  const hint = "vLLM, SGLang or llama-server. It is never run, and keys are taken out. Other fields override it.";
+  return field("command", label, box, { wide: true, hint, parts: [box, cleaned] });
+}
+
+/** The model by name, as a pasted config.json or, where the page takes one, in a launch command. */
 export function modelFields(settings) {
   settings.take("model");
-  const box = h("textarea", {
-    class: "control",
-    name: "config",
-    rows: 6,
-    spellcheck: "false",
-    placeholder: '{"model_type": "llama", …}',
-  });
-  const named = group(null, modelPicker(settings.choices, { placeholder: "Search by name or size" }));
-  const pasted = group(null, field("config", "The model's config.json", box, { wide: true }));
-  function showPasted(isPasted) {
-    named.hidden = named.disabled = isPasted;
-    pasted.hidden = pasted.disabled = !isPasted;
+  const command = settings.take("command");
+  const config = textBox({ name: "config", placeholder: '{"model_type": "llama", …}' });
+  const ways = new Map([
+    ["Search instead", group(null, modelPicker(settings.choices, { placeholder: "Search by name or size" }))],
+    ["Paste a config", group(null, field("config", "The model's config.json", config, { wide: true }))],
+    ...(command ? [["Paste a command", group(null, commandField(command))]] : []),
+  ]);
+  const [named, ...pasted] = ways.values();
+  const valueOf = (fieldset) => fieldset.querySelector("[name]").value;
+  function show(chosen) {
+    for (const fieldset of ways.values()) fieldset.hidden = fieldset.disabled = fieldset !== chosen;
   }
-  for (const [fieldset, label] of [
-    [named, "Paste a config"],
-    [pasted, "Search instead"],
-  ]) {
-    function swap() {
-      showPasted(fieldset === named);
-      (fieldset === named ? box : named.querySelector(".control")).focus();
-      if (box.value) changed(box);
-    }
-    fieldset.querySelector(".field").append(h("button", { class: "link", type: "button", onclick: swap }, label));
+  function swap(chosen) {
+    show(chosen);
+    chosen.querySelector(".control").focus();
+    if (pasted.some(valueOf)) changed(chosen.querySelector("[name]"));
   }
-  box.addEventListener("filled", () => showPasted(Boolean(box.value)));
-  return [named, pasted];
+  for (const fieldset of ways.values()) {
+    const others = [...ways].filter(([, other]) => other !== fieldset && (fieldset === named || other === named));
+    const button = ([label, other]) => h("button", { class: "link", type: "button", onclick: () => swap(other) }, label);
+    fieldset.querySelector(".field").append(h("span", { class: "ways" }, others.map(button)));
+  }
+  for (const fieldset of pasted) {
+    fieldset.querySelector("[name]").addEventListener("filled", () => show(pasted.find(valueOf) ?? named));
+  }
+  return [...ways.values()];
 }
 
 export const deploymentFields = (settings) => [

@@ -18,7 +18,7 @@ export function addressLinks(view, { model, config, ...asked }) {
     const { page, state: text } = link.dataset;
     const own = JSON.parse(text);
     const uploads = Object.fromEntries(UPLOADS.filter((key) => own[key]).map((key) => [key, asked[key]]));
-    const state = { ...(!own.model && (config ? { config } : { model })), ...own, ...uploads };
+    const state = { ...(!own.model && !own.command && (config ? { config } : { model })), ...own, ...uploads };
     link.href = addressOf(page, { ...state, ...arrangement(page, state), exact: "true" });
   }
 }

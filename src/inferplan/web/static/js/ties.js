@@ -7,7 +7,7 @@ export const CUSTOM = /custom$/i;
  * A compared deployment's fields end in its number, and only those go with each other.
  */
 export function letGo(form, rows, name) {
-  const [, key, suffix] = (name === "config" ? "model" : (name ?? "")).match(/^([^.]*)(.*)$/);
+  const [, key, suffix] = (["config", "command"].includes(name) ? "model" : (name ?? "")).match(/^([^.]*)(.*)$/);
   const values = form.values();
   const isTied = (row) => row.holds_for.includes(key) && !(row.group === "hardware" && CUSTOM.test(values[name]));
   const tied = rows.filter(isTied).map((row) => row.key + suffix);

@@ -1,0 +1,82 @@
+"""A user's own command, with only those flags rewritten whose settings have changed."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from inferplan.answers.launch import launch_of
+from inferplan.answers.launch.checkpoint import source
+from inferplan.answers.launch.command import Launch
+from inferplan.deployment import DEFAULTS, Deployment
+from inferplan.deployment.origin import Origin
+from inferplan.engines.command import ServerCommand, parse_command
+from inferplan.engines.command.flags import MODEL, Flag, flags_in
+from inferplan.engines.command.shell import Word
+from inferplan.notes import Note, kind_of
+from inferplan.physics import Started
+
+_CHECKPOINT_FLAGS = (MODEL, "hf-repo", "hf-file", "model-url")
+_DATA_PARALLEL = {"vllm": "data-parallel-size", "sglang": "dp-size"}
+_POOL_SPLITS = ("--max-mamba-cache-size", "--swa-full-tokens-ratio")  # sized for the layout, and not read
+
+
+def own_launch(started: Started) -> tuple[str, tuple[str, ...]]:
+    """The line that starts one replica, and its notes. Without a command of the user's, it is ours."""
+    ours, deployment = launch_of(started), started.deployment
+    if (origin := deployment.origin) is None:
+        return ours.line, ours.notes
+    stated = deployment.stated
+    changed = {key for key, usual in DEFAULTS.items() if stated.get(key, usual) != origin.arguments.get(key, usual)}
+    command = replace(origin.command, flags=tuple(_flags(origin, ours, deployment, changed)))
+    of_checkpoints = changed & {"weights", "speculative"}
+    notes = [note for note in ours.notes if of_checkpoints or kind_of(note) not in ("checkpoint", "published")]
+    return command.line, (*_devices(origin, changed), *notes)
+
+
+def starts_replicas(deployment: Deployment) -> bool:
+    """Whether the user's command starts all the replicas itself, as data-parallel ranks."""
+    if (origin := deployment.origin) is None or origin.arguments.get("replicas", 1) == 1:
+        return False
+    return deployment.attention_dp == 1 and deployment.router == origin.arguments.get("router", DEFAULTS["router"])
+
+
+def _flags(origin: Origin, ours: Launch, deployment: Deployment, changed: set[str]) -> Iterator[Flag]:
+    theirs, written = origin.command, parse_command(ours.line)
+    keeps_checkpoint = source(deployment) == deployment.model.source and "weights" not in origin.arguments
+
+    def is_rewritten(flag: Flag) -> bool:
+        if flag.name in _POOL_SPLITS:
+            return bool(changed)
+        is_kept = flag.name in _CHECKPOINT_FLAGS and keeps_checkpoint
+        return bool(flag.known and changed.intersection(flag.known.sets)) and not is_kept
+
+    new = {flag.name: flag for flag in written.flags if is_rewritten(flag)}
+    if starts_replicas(deployment) and deployment.replicas > 1 and changed & {"replicas", "attention_dp"}:
+        name = _DATA_PARALLEL[deployment.engine]
+        new[name] = _flag(theirs, f"--{name}", Word(str(deployment.replicas)))
+    renamed = []
+    for flag in theirs.flags:
+        if not is_rewritten(flag):
+            yield flag
+        elif other := new.pop(flag.name, None):
+            yield _as_spelt(flag, other)
+            if flag.name == MODEL and flag.value and theirs.engine != "llama.cpp":
+                renamed.append(_flag(theirs, "--served-model-name", flag.value))  # so that clients need no change
+    yield from new.values()
+    if not any(flag.name.startswith("--served-model") for flag in theirs.flags):
+        yield from renamed[:1]
+
+
+def _as_spelt(theirs: Flag, ours: Flag) -> Flag:
+    if ours.value is None or theirs.keys:
+        return ours
+    return ours._replace(words=(Word(theirs.spelling), ours.value) if theirs.spelling else (ours.value,))
+
+
+def _flag(command: ServerCommand, spelling: str, value: Word) -> Flag:
+    return flags_in([Word(spelling), value], command.table)[0]
+
+
+def _devices(origin: Origin, changed: set[str]) -> Iterator[Note]:
+    picks_gpus = "_VISIBLE_DEVICES" in origin.command.line or "device=" in origin.command.line
+    if picks_gpus and changed & {"tp", "pp", "attention_dp"}:
+        yield Note("launch", "Change the GPUs that the command names, to suit the new layout.")
