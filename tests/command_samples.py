@@ -26,6 +26,7 @@ docker run --gpus all -it --rm --shm-size 32g -p 30000:30000 -v ~/.cache:/root/.
 LLAMA = (
     "./build/bin/llama-server -m /models/Qwen3-8B-Q5_K_M.gguf -c 16384 -np 2 -ngl 99 -fa -ctk q8_0 -ctv q8_0 --jinja"
 )
+SCRIPTS = (VLLM, SGLANG, LLAMA)
 
 _MODELS = ("llama-3.1-8b", "llama-3.3-70b", "qwen3-32b", "qwen3-30b-a3b", "gpt-oss-120b", "qwen3.8-27b", "gemma-3-27b")
 _MACHINES = ("h100", "2xh100", "4xl40s", "8xh200", "8xa100", "4xb200", "2xmi300x")

@@ -90,7 +90,7 @@ def targets(folder):
         "hardware.toml": ([example("hardware.toml")], lambda path: answer(hardware=path)),
         "prices.csv": ([b"instance,usd_per_hour\naws/g6e.xlarge,1.5\nh100,2.25\n"], read_prices),
         "fixtures.json": ([example("fixtures.json")], lambda path: len(load_fixtures(path))),
-        "command": ([each.encode() for each in (VLLM, SGLANG, LLAMA)], command),
+        "command": ([each.encode() for each in command_samples.SCRIPTS], command),
         "model name": ([b"llama3.3:70b", b"Qwen/Qwen3-32B-FP8"], lambda path: catalog_model(text_of(path))),
         "hardware name": ([b"4xl40s", b"m4-pro-24gb"], lambda path: answer(hardware=catalog_hardware(text_of(path)))),
         "version": ([b"0.19.0", b"b7941"], lambda path: answer(engine_version=text_of(path))),

@@ -10,6 +10,7 @@ from inferplan.answers.evidence import evidence_for, unchecked_at_a_rate
 from inferplan.answers.launch.context import context_of
 from inferplan.answers.launch.edited import own_launch, starts_replicas
 from inferplan.answers.plan.demand import Demand
+from inferplan.answers.plan.speculation import assumes_acceptance
 from inferplan.deployment import Deployment
 from inferplan.notes import Note, setting
 from inferplan.physics import Started
@@ -48,7 +49,7 @@ def option_of(
         cause=_cause(started, limit),
         changes=changes,
         precision_changes=lost_precision(given, deployment),
-        assumes_acceptance=bool(deployment.speculation) and "acceptance_length" not in deployment.stated,
+        assumes_acceptance=assumes_acceptance(deployment),
         ttft_ms=latency_of(outcomes.ttft_ms[outcomes.completed]),
         tpot_ms=latency_of(outcomes.tpot_ms[outcomes.completed & (outcomes.output_tokens > 1)]),
         ranges={name: evidence.range("capacity", value) for name, value in figures.items() if value},

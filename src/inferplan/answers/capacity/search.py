@@ -10,6 +10,7 @@ from typing import NamedTuple
 from inferplan.answers.capacity import variants
 from inferplan.answers.capacity.gauge import Gauge, Limit
 from inferplan.answers.capacity.variants import FORMATS, LAYOUT, SPECULATION, Changes, Variant
+from inferplan.answers.plan.candidates import Candidate
 from inferplan.answers.plan.demand import Demand
 from inferplan.deployment import Deployment
 
@@ -76,8 +77,8 @@ class Search:
         for precision in (False, True):
             plain = [each for each in every if bool(variants.lost_precision(given, each[1].deployment)) == precision]
             drafted: dict[bool, list[tuple[Changes, Variant]]] = {False: plain, True: []}
-            for changes in _likeliest(plain):
-                for drafter in variants.drafters(given):
+            for changes, variant in _likeliest(plain):
+                for drafter in variants.drafters(given, variant):
                     drafted[bool(drafter["speculative"])] += variants.with_budgets(given, changes | drafter, demand)
             for assumption, tried in drafted.items():
                 cost = Cost(precision, assumption)
@@ -123,9 +124,11 @@ class Search:
         return found
 
 
-def _likeliest(tried: list[tuple[Changes, Variant]]) -> list[Changes]:
+def _likeliest(tried: list[tuple[Changes, Variant]]) -> list[tuple[Changes, Variant]]:
     """By formula, the best layout, and the best two without a pipeline, which few engines can draft on."""
-    ranked = [changes for changes, _ in sorted(tried, key=lambda each: -each[1].likely)]
-    distinct = list({tuple(changes.items()): changes for changes in ranked}.values())
-    whole = [changes for changes in distinct if changes["pp"] == 1][:2]
-    return whole + [changes for changes in distinct[:1] if changes not in whole]
+    distinct: dict[Candidate, tuple[Changes, Variant]] = {}
+    for changes, variant in sorted(tried, key=lambda each: -each[1].likely):
+        distinct.setdefault(variant.candidate, (changes, variant))
+    ranked = list(distinct.values())
+    whole = [each for each in ranked if each[0]["pp"] == 1][:2]
+    return whole + [each for each in ranked[:1] if each not in whole]

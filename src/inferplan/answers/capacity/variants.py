@@ -9,6 +9,8 @@ from inferplan import settings
 from inferplan.answers.plan.bounds import Bound, bound_at, bounds_of, tuned
 from inferplan.answers.plan.candidates import Candidate, Choices, Spares, candidates_of, precision_changes, started_for
 from inferplan.answers.plan.demand import Demand
+from inferplan.answers.plan.depth import at_best_depth
+from inferplan.answers.plan.speculation import DEPTHS, Drafts
 from inferplan.deployment import Deployment
 from inferplan.engines.checkpoints import eagle3_head
 from inferplan.errors import InferplanError
@@ -21,7 +23,6 @@ LAYOUT = ("tp", "pp", "ep", "attention_dp", "replicas")
 FORMATS = ("weights", "kv")
 SPECULATION = tuple(each.key for each in settings.in_groups("speculation"))
 _KEPT = ("engine_version", "backend", "memory_gb", "max_model_len", "reuse", "profile", "flash_attention")
-_DRAFTED_TOKENS = (1, 3)
 _LOW_FRACTION = 0.88
 
 
@@ -43,7 +44,7 @@ class Variant:
 
     @property
     def likely(self) -> float:
-        return self.bound.likely * self.deployment.replicas
+        return self.bound.unqueued * self.deployment.replicas
 
     @cached_property
     def limits(self) -> Changes:
@@ -54,7 +55,7 @@ class Variant:
 def likely_load(started: Started, demand: Demand) -> float:
     """By formula, and only as a first guess."""
     bound = bound_at(_candidate(started), demand, started.settings.max_batched_tokens, demand.slowdown)
-    return bound.likely * started.deployment.replicas
+    return bound.unqueued * started.deployment.replicas
 
 
 def changed(given: Deployment, changes: Changes, demand: Demand) -> tuple[Changes, Started] | None:
@@ -109,18 +110,18 @@ def with_budgets(given: Deployment, changes: Changes, demand: Demand) -> Iterato
         yield from ((changes, Variant(candidate, each, demand)) for each in bounds_of(candidate, demand) if each.most)
 
 
-def drafters(given: Deployment) -> Iterator[Changes]:
+def drafters(given: Deployment, variant: Variant) -> Iterator[Changes]:
     """The model's own head, or else a published one; and none, where there is one now. An acceptance length that was
     measured holds for its own depth alone."""
-    off: Changes = dict.fromkeys(SPECULATION)
     if given.speculation:
-        yield off
+        yield dict.fromkeys(SPECULATION)
     has_head = eagle3_head(given.model.hub_id, given.stack.engine)
     method = given.speculative or ("mtp" if given.model.draft_layers else "eagle3" if has_head else None)
     if method and "acceptance_length" not in given.stated:
-        for tokens in _DRAFTED_TOKENS:
-            if tokens != given.speculative_tokens:
-                yield {"speculative": method, "speculative_tokens": tokens}
+        drafts = Drafts({"speculative": method}, DEPTHS, required=False)
+        best = at_best_depth(variant.candidate, drafts, variant.demand, given.speculative_tokens or 0)
+        if best and (depth := best.started.deployment.speculative_tokens) != given.speculative_tokens:
+            yield drafts.at(depth or 1)
 
 
 def lost_precision(given: Deployment, other: Deployment) -> tuple[str, ...]:

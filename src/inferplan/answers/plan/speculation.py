@@ -13,7 +13,7 @@ from inferplan.models import Model
 from inferplan.notes import Note, setting
 
 METHODS = ("off", *settings.SETTINGS["speculative"].choices)
-_DEPTHS = (1, 2, 3, 4, 5)  # beyond these, real drafters often gain less than the typical figures say
+DEPTHS = (1, 2, 3, 4, 5)  # beyond these, real drafters often gain less than the typical figures say
 
 
 @dataclass(frozen=True)
@@ -47,7 +47,7 @@ def drafts_of(
     checked = _checked(model, engine, engine_version, arguments)
     # An acceptance length holds for one depth only.
     is_fixed = given["speculative_tokens"] or given["acceptance_length"]
-    return Drafts(arguments, (checked.tokens,) if is_fixed else _DEPTHS, required=method is not None)
+    return Drafts(arguments, (checked.tokens,) if is_fixed else DEPTHS, required=method is not None)
 
 
 def _checked(model: Model, engine: str | None, version: str | None, arguments: dict[str, Any]) -> Speculation:
