@@ -10,8 +10,8 @@ from inferplan import settings, units
 from inferplan.deployment import prefill
 from inferplan.deployment.layer_counts import LayerCounts, count_layers
 from inferplan.deployment.layout import Layout, choose_layout, cuts_blocks, gpus_per_machine
-from inferplan.deployment.placement import Replicas, machines_for
 from inferplan.deployment.origin import Origin
+from inferplan.deployment.placement import Replicas, machines_for
 from inferplan.deployment.speculation import (
     Speculation,
     acceptance_note,
