@@ -140,6 +140,24 @@ def test_an_fp8_cache_is_a_remedy_only_where_it_runs(hardware, version, offered)
     assert any(remedy.deployment.kv == "fp8" for remedy in remedies) == offered
 
 
+@pytest.mark.parametrize(
+    ("model", "settings", "argument", "mended"),
+    [
+        ("llama-3.3-70b", {"pp": 2}, "pp", {"pp": 1, "prefill_pp": 2}),
+        ("qwen3.8-27b", {"prefill_pp": 2}, "prefill_pp", {"engine": "sglang"}),
+        ("deepseek-v4-flash", {"prefill_pp": 2}, "prefill_pp", {"prefill_pp": 1}),
+        ("llama-3.3-70b", {"engine": "sglang", "pp": 2, "prefill_pp": 4}, "pp", {"prefill_pp": 2}),
+        ("deepseek-v3.2", {"engine": "sglang", "pp": 2, "speculative": "mtp"}, "pp", {"pp": 1, "prefill_pp": 2}),
+    ],
+)
+def test_pipelines_that_cannot_hand_over_are_refused(model, settings, argument, mended):
+    pools = {"tp": 4, "prefill_tp": 4, "prefill_pp": settings.get("pp", 1), "prefill_replicas": 1} | settings
+    with pytest.raises(InferplanError, match="pipeline") as refusal:
+        Deployment(model, "h200", **pools)
+    assert refusal.value.argument == argument
+    assert Deployment(model, "h200", **pools | mended).prefill_pool
+
+
 def test_every_rule_has_a_source_one_effect_and_known_names():
     features = {name for model in catalog_models() for name in features_of(model)}
     formats = {*WEIGHT_FORMATS, *(each.family for each in WEIGHT_FORMATS.values())}
@@ -152,7 +170,8 @@ def test_every_rule_has_a_source_one_effect_and_known_names():
         assert set(rule.archs) <= {card.arch for card in accelerators()}, rule
         assert set(rule.weights) <= formats, rule
         assert set(rule.speculative) <= set(SETTINGS["speculative"].choices), rule
-        assert set(rule.parallel) <= {"pp", "attention_dp"}, rule
+        assert set(rule.parallel) <= {"pp", "attention_dp", "unlike_pp"}, rule
+        assert rule.role in (None, "prefill", "decode"), rule
         assert set(rule.kv) <= KV_FORMATS.keys(), rule
         assert {name for _, name, _, _ in Formatter().parse(rule.refuse + rule.warn)} <= fields, rule
 

@@ -3,7 +3,8 @@
 from typing import TYPE_CHECKING, Any
 
 from inferplan import settings
-from inferplan.deployment.layout import tensor_parallel_sizes
+from inferplan.deployment.layout import Layout, tensor_parallel_sizes
+from inferplan.deployment.stack import check_layout
 from inferplan.errors import InferplanError
 from inferplan.hardware import Hardware
 from inferplan.notes import embed, setting
@@ -60,6 +61,9 @@ def check_hand_off(decode: "Deployment", prefill: "Deployment") -> None:
             "one must be a multiple of the other",
             argument="prefill_tp",
         )
+    for role, pool, other in (("decode", decode, prefill), ("prefill", prefill, decode)):
+        layout = Layout(pool.tp, pool.pp, pool.ep, pool.attention_dp, pool.replicas)
+        check_layout(pool.stack, pool.model, pool.hardware, layout, pool.speculative, role, other.pp)
 
 
 def _check_engine(decode: "Deployment", hardware: Hardware) -> None:

@@ -97,11 +97,20 @@ def choose_stack(
     )
 
 
-def check_layout(stack: Stack, model: Model, hardware: Hardware, layout: Layout, speculative: str | None) -> None:
-    """The rules that depend on the layout, which is chosen after the engine."""
+def check_layout(
+    stack: Stack,
+    model: Model,
+    hardware: Hardware,
+    layout: Layout,
+    speculative: str | None,
+    role: str | None = None,
+    other_pp: int | None = None,
+) -> None:
+    """The rules that depend on the layout, which is chosen after the engine. `other_pp` is that of the other pool."""
     parallel = frozenset(name for name in ("pp", "attention_dp") if getattr(layout, name) > 1)
+    parallel |= {"unlike_pp"} if other_pp not in (None, layout.pp) else set()
     situation = Situation(
-        stack.engine, hardware, stack.weights, stack.kv, stack.features, model.name, speculative, parallel
+        stack.engine, hardware, stack.weights, stack.kv, stack.features, model.name, speculative, parallel, role
     )
     if parallel and (refusal := refusal_of(situation)):
         raise refusal

@@ -30,6 +30,7 @@ class Situation(NamedTuple):
     model: str = ""
     speculative: str | None = None
     parallel: frozenset[str] = frozenset()  # those of pp and attention_dp that are above 1
+    role: str | None = None  # "prefill" or "decode", with separate pools
 
 
 class Capabilities(NamedTuple):
@@ -75,6 +76,7 @@ class Rule:
     kv: tuple[str, ...] = ()
     speculative: tuple[str, ...] = ()
     parallel: tuple[str, ...] = ()
+    role: str | None = None
 
     refuse: str = ""
     warn: str = ""
@@ -97,13 +99,16 @@ class Rule:
             and _allows(self.kv, [situation.kv.name] if situation.kv else [])
             and _allows(self.speculative, [situation.speculative] if situation.speculative else [])
             and situation.parallel.issuperset(self.parallel)
+            and self.role in (None, situation.role)
         )
 
     @property
     def argument(self) -> str:
         """The setting to change."""
+        if self.parallel:
+            return f"prefill_{self.parallel[0]}" if self.role == "prefill" else self.parallel[0]
         if self.speculative:
-            return self.parallel[0] if self.parallel else "speculative"
+            return "speculative"
         return "kv" if self.kv else "weights" if self.weights else "engine"
 
 
