@@ -86,3 +86,11 @@ def dump_of(run, path):
     before = path.with_name(f"before-{path.name}")
     before.write_text("".join(f"{line.rpartition(' ')[0]} 0\n" for line in lines))
     return {"source": path, "before": before, "window": run.duration_s}
+
+
+def log_of(run, path, latencies=("ttft_ms", "e2e_ms")):
+    """What a gateway in front of a simulation would have logged."""
+    columns = ("arrival_s", "input_tokens", "output_tokens", *latencies)
+    rows = [",".join(str(row[column]) for column in columns) for row in run.per_request()]
+    path.write_text("\n".join([",".join(columns), *rows]) + "\n")
+    return path

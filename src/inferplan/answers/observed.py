@@ -179,7 +179,8 @@ def _misses(run: Simulation, seen: Workload, observed: Observed) -> Iterator[Not
         listed = units.listing([f"{units.figure(ratio)} times the predicted {name}" for name, ratio in ratios.items()])
         problem = f"The {'server' if seen.metrics else 'log'} shows {listed}, outside the prediction's range"
         problem += ", so its real limit may be lower" if max(ratios.values()) > 1 else ""
-    yield Note("observed_differs", f"{problem}. Check the settings, or let 'inferplan calibrate' learn from it.")
+    advice = "If this is the deployment that was measured, check its settings or run 'inferplan calibrate'."
+    yield Note("observed_differs", f"{problem}. {advice}")
 
 
 def _outside(run: Simulation, observed: Observed) -> Iterator[tuple[str, float]]:

@@ -93,14 +93,14 @@ class Simulation(Result):
         """One row for each request."""
         from inferplan.answers import exports
 
-        check_outputs({"path": path}, {"trace": self.workload.trace_path})
+        check_outputs({"path": path}, self.workload.files_read)
         exports.write_csv(path, self._outcomes, self.slo)
 
     def write_timeline(self, path: PathLike) -> None:
         """Steps, requests, queue and KV pool, as JSON for ui.perfetto.dev. This runs the simulation again."""
         from inferplan.answers import exports
 
-        check_outputs({"path": path}, {"trace": self.workload.trace_path})
+        check_outputs({"path": path}, self.workload.files_read)
         started = self._setup.start()
         pools_bytes = [started.limits.pool.size_bytes] * self.deployment.replicas
         pools_bytes += [(started.prefill or started).limits.pool.size_bytes] * self.deployment.prefill_replicas

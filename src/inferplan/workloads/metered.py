@@ -41,7 +41,7 @@ class Metered:
     settings: tuple[tuple[str, str], ...] = ()  # those that the server's labels give, by the engine's names
     notes: tuple[Note, ...] = ()
     warnings: tuple[Note, ...] = ()
-    paths: tuple[Path, ...] = ()  # of the dumps
+    paths: tuple[tuple[str, Path], ...] = ()  # of the dumps, each with the key of its setting
     read_with: Mapping[str, Any] | None = field(default=None, hash=False)  # the settings that give it again, if any do
 
     def __repr__(self) -> str:

@@ -317,6 +317,11 @@ class Workload(Record):
         return None if self._trace is None else self._trace.path
 
     @property
+    def files_read(self) -> dict[str, Path | None]:
+        """Its log or its dumps, by the key of the setting that names each."""
+        return {"trace": self.trace_path, **dict(self._metrics.paths if self._metrics else ())}
+
+    @property
     def has_sharing(self) -> bool:
         """Whether anything is known, or made up, about the text that prompts have in common."""
         return self._source.has_sharing

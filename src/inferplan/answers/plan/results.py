@@ -76,7 +76,7 @@ class Option(Record):
     def _write(self, kind: str, path: files.PathLike) -> None:
         from inferplan.answers.manifests.manifest import check_manifest_path
 
-        inputs = {"trace": self.simulation.workload.trace_path, "model": self.deployment.model.source}
+        inputs = {**self.simulation.workload.files_read, "model": self.deployment.model.source}
         files.check_outputs({"path": path}, inputs)
         check_manifest_path(path)
         files.write_text(path, manifest_of(self, kind).text)
@@ -123,7 +123,7 @@ class Plan(Tabular, Result):
 
     def write_csv(self, path: files.PathLike) -> None:
         """One row for each option."""
-        files.check_outputs({"path": path}, {"trace": self.workload.trace_path})
+        files.check_outputs({"path": path}, self.workload.files_read)
         write_csv(path, [self])
 
     _shown = (

@@ -55,10 +55,9 @@ def read(source: object, **options: Any) -> Metered:
         if each.rate is not None and not arguments.MIN_RATE <= each.rate <= arguments.MAX_RATE:
             message = f"{traffic.name} comes to {each.rate:.3g} requests a second; check {setting('window')}"
             raise InferplanError(message, argument="window")
-    on_disk = (
-        each for each in (None if address else source, given.get("before")) if isinstance(each, str | os.PathLike)
-    )
-    paths = tuple(Path(each).expanduser().absolute() for each in on_disk)
+    dumped = {"metrics": None if address else source, "before": given.get("before")}
+    on_disk = {key: Path(each) for key, each in dumped.items() if isinstance(each, str | os.PathLike)}
+    paths = tuple((key, path.expanduser().absolute()) for key, path in on_disk.items())
     return replace(traffic, paths=paths, warnings=(*traffic.warnings, *warnings_on(traffic)))
 
 
