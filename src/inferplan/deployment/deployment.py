@@ -113,7 +113,7 @@ class Deployment(Record):
         if stated["draft_model"] is not None:
             stated["draft_model"] = load_draft_model(stated["draft_model"])
         if stated["prefill_hardware"] is not None:
-            stated["prefill_hardware"] = load_hardware(stated["prefill_hardware"])
+            stated["prefill_hardware"] = prefill.load_own_hardware(stated["prefill_hardware"])
         if stated["prefill_replicas"] and stated["replicas"] == 0:
             raise InferplanError(
                 f"a prefill pool needs a decode pool to hand over to: set {setting('replicas')} to 1 or more",

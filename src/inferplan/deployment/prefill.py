@@ -1,12 +1,14 @@
 """The prefill pool of a deployment that has one: its own arguments, and what it must share with the decode pool."""
 
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from inferplan import settings
 from inferplan.deployment.layout import Layout, tensor_parallel_sizes
 from inferplan.deployment.stack import check_layout
 from inferplan.errors import InferplanError
-from inferplan.hardware import Hardware
+from inferplan.files import PathLike
+from inferplan.hardware import Hardware, load_hardware
 from inferplan.notes import embed, setting
 
 if TYPE_CHECKING:
@@ -19,6 +21,13 @@ _OWN = {
 }
 _OF_DECODING = ("kv_tokens", "max_num_seqs", "usd_per_hour", "async_scheduling")
 _OF_THE_HARDWARE = ("memory_gb", "profile", "backend")
+
+
+def load_own_hardware(source: Hardware | PathLike, load: Callable[[Any], Hardware] = load_hardware) -> Hardware:
+    try:
+        return load(source)
+    except InferplanError as error:
+        raise InferplanError(embed(error), argument="prefill_hardware") from None
 
 
 def check_unused(stated: dict[str, Any]) -> None:

@@ -32,7 +32,7 @@ def varied(first: Mapping[str, Any], own: Mapping[str, Any]) -> dict[str, Any]:
     changed = {key for key, value in own.items() if value != first.get(key)}
     dropped = {each.key for each in SETTINGS if changed.intersection(each.holds_for)}
     if "hardware" in changed:
-        dropped.update(each.key for each in in_groups("layout"))
+        dropped.update(each.key for each in in_groups("layout", "pools"))
     if "tp" in changed:  # another count of GPUs, with a price and a pool of its own
         dropped.update(("usd_per_hour", "kv_tokens"))
     return {key: value for key, value in first.items() if key not in dropped} | dict(own)

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from inferplan import settings
 from inferplan.deployment import Deployment
+from inferplan.deployment.prefill import load_own_hardware
 from inferplan.deployment.speculation import load_draft_model
 from inferplan.errors import DoesNotFit, InferplanError
 from inferplan.hardware import Hardware, load_hardware
@@ -19,7 +20,7 @@ from inferplan.settings import SETTINGS, Setting
 if TYPE_CHECKING:
     from inferplan.workloads import SLO, Workload
 
-DEPLOYMENT_GROUPS = ("command", "hardware", "engine", "layout", "limits", "speculation", "local", "caching")
+DEPLOYMENT_GROUPS = ("command", "hardware", "engine", "layout", "pools", "limits", "speculation", "local", "caching")
 WORKLOAD_GROUPS = ("load", "trace", "metrics", "sharing")
 LENGTHS = ("input_tokens", "output_tokens")
 LATENCY_LIMITS = ("ttft_ms", "tok_s", "e2e_s")
@@ -127,6 +128,8 @@ class Question:
         arguments = self.but(memory_gb=None).stated(*settings.DEPLOYMENT)
         if "draft_model" in arguments:
             arguments["draft_model"] = load_draft_model(arguments["draft_model"], self.sources.draft_model)
+        if "prefill_hardware" in arguments:
+            arguments["prefill_hardware"] = load_own_hardware(arguments["prefill_hardware"], self.sources.hardware)
         return arguments
 
     def deployment(self) -> Deployment:

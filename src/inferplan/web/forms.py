@@ -155,10 +155,12 @@ class _PageSources(Sources):
         sizes = {
             "requests": (workload.sampled().count, limits.SIMULATED_REQUESTS),
             "replicas": (deployment.replicas, limits.SIMULATED_REPLICAS),
+            "prefill_replicas": (deployment.prefill_replicas, limits.SIMULATED_REPLICAS),
         }
         for key, (size, most) in sizes.items():
             if size > most:
-                message = f"a page simulates at most {most:,} {key}, not {size:,}; the command line takes more"
+                noun = key.replace("_", " ")
+                message = f"a page simulates at most {most:,} {noun}, not {size:,}; the command line takes more"
                 raise InferplanError(message, argument=key)
 
 
