@@ -164,6 +164,17 @@ def test_a_row_that_lists_things_is_still_one_request():
         assert read(json.dumps({key: [{"usage": None}, {"isl": 90, "osl": 5}], "nextToken": "a"})).count == 1
 
 
+def test_exports_as_people_save_them():
+    header, body = LOGS["litellm, csv"].split("\n", 1)
+    for text in (f"{header.upper()}\n{body}", f"{header.replace('_', ' ')}\n{body}Total,,,,,,,12800,680,,,\n"):
+        assert rows(read(text)) == EXPECTED
+    quoted = [json.loads(line, parse_int=str) for line in LOGS["codex"].splitlines()]
+    assert rows(read(lines(quoted))) == EXPECTED
+    assert tokens(
+        {"input_tokens": None, "cache_read_input_tokens": 9, "output_tokens": 5}, chat(TRUTH[0])["usage"]
+    ) == [(1200, 100, 0)]
+
+
 def test_a_batch_is_a_job():
     openai = [{"custom_id": t.at_s, "response": {"status_code": 200, "body": chat(t)}, "error": None} for t in TRUTH]
     anthropic = [{"custom_id": t.at_s, "result": {"type": "succeeded", "message": message(t)}} for t in TRUTH]
@@ -213,6 +224,8 @@ def test_dates_with_a_clock_are_the_arrivals_and_not_a_vague_time():
     assert [row[0] for row in rows(read(text))] == [0, 60, 120]
     assert read(text, columns="latency_ms=time_ms").observed.e2e_ms.mean == 807
     assert [row[0] for row in rows(read(text, columns="time=time_ms"))] == [0, 0.007, 0.014]
+    with pytest.raises(InferplanError, match=r"'date' runs over 0\.25 in no stated unit"):
+        read("date,time_ms,input,output\n46098.25,800,5,5\n46098.5,807,5,5")
     with pytest.raises(InferplanError, match="may be how long requests took"):
         read("date,time_ms,input,output\n2026-03-17,800,5,5\n2026-03-18,700,5,5")
 
@@ -223,8 +236,11 @@ def test_latencies_need_a_unit_and_follow_the_stretch_but_not_the_pace():
     assert (observed.e2e_ms.mean, observed.ttft_ms.mean, observed.rate) == (3500, 2.5, 4 / 3)
     assert read(text).observed.ttft_ms.count == 4
     bare = read(text.replace(" (s)", ""))
-    assert bare.observed.e2e_ms is None and "for want of a unit" in note(bare, "latency_unit")
+    assert bare.observed.e2e_ms is None and "for want of a unit" in note(bare, "unread_latency")
     assert read(text.replace(" (s)", ""), columns="latency_s=latency").observed.e2e_ms.mean == 3000
+    with_units = read("latency,ttft_ms,input,output\n1.5 s,about 9,5,5\n500ms,20,5,5\n")
+    assert (with_units.observed.e2e_ms.mean, with_units.observed.ttft_ms.mean) == (1000, 20)
+    assert "leave out 1 cell of 'ttft_ms'" in note(with_units, "unread_ttft_ms")
     unstreamed = read(lines(litellm(t, completionStartTime=t.iso(2)) for t in TRUTH)).observed
     assert (unstreamed.ttft_ms, unstreamed.e2e_ms.mean) == (None, 2000)
 

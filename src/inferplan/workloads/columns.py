@@ -105,7 +105,7 @@ MOST_SUMMED = 10**12  # tokens, in a row that stands for many requests
 _ONE_OF_A_KIND = ("time", "date", *REQUIRED, "session", "documents", "document_tokens", "blocks")
 _REPORT_NAMES = {
     *("requestthroughput", "numprompts", "meanttftms", "medianttftms", "p99ttftms", "avgts", "benchmarks"),
-    *("servingbenchmarkresult", "resultsnumcompletedrequests"),
+    *("servingbenchmarkresult", "resultsnumcompletedrequests", "nkvmax", "nubatch", "sppts"),
 }
 
 
@@ -144,7 +144,7 @@ def names_an_answer(header: str) -> bool:
 
 
 def refuse_a_report(headers: Iterable[str], name: str) -> None:
-    if not _REPORT_NAMES.isdisjoint(squashed(header[:200]) for header in headers):
+    if not _REPORT_NAMES.isdisjoint(squashed(name) for header in headers for name in header[:200].split(".")[:2]):
         raise InferplanError(f"{name} is a benchmark report, not a log of requests; 'inferplan calibrate' reads those")
 
 

@@ -10,7 +10,7 @@ from typing import Any
 from inferplan import checks
 from inferplan.errors import InferplanError
 from inferplan.workloads import columns, frames
-from inferplan.workloads.exports import Call, Exports, Skip, flat, has_json_cells, is_envelope
+from inferplan.workloads.exports import Call, Exports, Skip, export_keys, flat, is_envelope
 from inferplan.workloads.table import CUT_OFF, TOTAL_LABEL, Layout, Table
 
 MAX_ROWS = 10_000_000
@@ -59,8 +59,8 @@ def _read_any(text: str, name: str, named: Mapping[str, str], head: list[tuple[i
         for delimiter in _DELIMITERS:
             headers = _split(line[:_MAX_HEADER_LENGTH], delimiter)[:_MAX_COLUMNS]
             found = columns.candidates(headers, named)
-            if has_json_cells(headers):
-                return _read_csv_export(Table(name, named, delimiter, headers), text, number)
+            if keys := export_keys(headers):
+                return _read_csv_export(Table(name, named, delimiter, headers), keys, text, number)
             if all(role in found for role in columns.REQUIRED):
                 columns.refuse_a_report(headers, name)
                 return _read_csv(Table(name, named, delimiter, headers), text, number)
@@ -85,26 +85,23 @@ def _read_csv(table: Table, text: str, header_line: int) -> Table:
     table.header_of = {role: table.headers[place].strip() for role, place in places.items()}
     table.cells = {role: [] for role in places}
     appends = [(place, table.cells[role].append) for role, place in places.items()]
-    counts, time = [places[role] for role in columns.REQUIRED], places.get("time", 0)
-    for line, row in _csv_rows(table, text, header_line, counts):
-        # A row with a time of its own is a request, whatever its first cell says.
-        if not row[time][:1].isdigit() and TOTAL_LABEL.fullmatch(next(filter(None, row))):
-            table.left_out[Skip.TOTAL] += 1
-            continue
+    counts = [places[role] for role in columns.REQUIRED]
+    for line, row in _csv_rows(table, text, header_line, counts, places.get("time", 0)):
         table.lines.append(line)
         for place, append in appends:
             append(row[place])
     return table
 
 
-def _read_csv_export(table: Table, text: str, header_line: int) -> Table:
-    keys = [header.strip() for header in table.headers]
-    rows = _csv_rows(table, text, header_line, [0])
+def _read_csv_export(table: Table, keys: list[str], text: str, header_line: int) -> Table:
+    rows = _csv_rows(table, text, header_line, [0], keys.index("startTime") if "startTime" in keys else 0)
     return _read_records(table, ((line, dict(zip(keys, row, strict=False))) for line, row in rows))
 
 
-def _csv_rows(table: Table, text: str, header_line: int, counts: Sequence[int]) -> Iterator[tuple[int, list[str]]]:
-    """Each with its line, and as wide as the header. `counts` are the places of the counts of tokens."""
+def _csv_rows(
+    table: Table, text: str, header_line: int, counts: Sequence[int], time: int
+) -> Iterator[tuple[int, list[str]]]:
+    """Each with its line, and as wide as the header. `counts` and `time` are the places of those columns."""
     width, key = len(table.headers), counts[0]
     csv.field_size_limit(2**31 - 1)  # a log may hold whole prompts
     reader = csv.reader(
@@ -120,7 +117,11 @@ def _csv_rows(table: Table, text: str, header_line: int, counts: Sequence[int]) 
                 if any(cell.strip() for cell in row[width:]):
                     raise InferplanError(f"{table.name}, line {line}: {len(row)} cells under {width} headers")
                 row += [CUT_OFF] * (width - len(row))
-            yield line, row
+            # A row with a time of its own is a request, whatever its first cell says.
+            if not row[time][:1].isdigit() and TOTAL_LABEL.fullmatch(next(filter(None, row))):
+                table.left_out[Skip.TOTAL] += 1
+            else:
+                yield line, row
     except csv.Error:
         raise InferplanError(f"{table.name}, line {last_line + 1}: a quotation mark is out of place") from None
 

@@ -33,7 +33,8 @@ _MOMENTS = [
     *(re.compile(rf"(?:[a-z]{{3,9}},? )?{date}(?:(?:[\st:,@]+|\sat\s){_CLOCK})?") for date in _DATES),
     _CLOCK_ONLY,
 ]
-_PAST_MIDNIGHT = re.compile(r"(?<![\d:+-])(?!00:00(?!:\d[1-9]|:[1-9]))\d{1,2}:\d\d|^\d{10}")  # or a Unix time
+# A clock, a Unix time, or a spreadsheet's serial number with a fraction.
+_PAST_MIDNIGHT = re.compile(r"(?<![\d:+-])(?!00:00(?!:\d[1-9]|:[1-9]))\d{1,2}:\d\d|^\d{10}|^\d{5}[.,]\d*[1-9]")
 _ROUNDED = re.compile(r"\d[.,](\d{1,6})E\+(09|1\d)")
 
 

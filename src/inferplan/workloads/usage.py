@@ -50,7 +50,7 @@ def read(table: Table, models: Ints, model_names: list[str]) -> Usage:
         notes.append(Note("cached_added", "The log counts cached tokens apart, so they were added to the input."))
     if reasoning.any():
         notes.append(Note("reasoning_added", "The log counts reasoning apart, so it was added to the output."))
-    inputs, outputs = inputs + in_cache * cache_apart, outputs + reasoning
+    inputs, outputs = (inputs + in_cache * cache_apart) * ~table.blank("input"), outputs + reasoning
     if (too_long := np.maximum(inputs, outputs) > limit).any():
         raise table.error(int(np.argmax(too_long)), f"the counts add up to more than {limit:,} tokens")
     return Usage(inputs, outputs, None if table.blank("cached").all() else cached, notes)

@@ -8,7 +8,7 @@ from inferplan.workloads import columns
 from inferplan.workloads.exports import agents, gateways, spans
 from inferplan.workloads.exports.call import Call, Json, Skip, as_object, at, flat, objects_in
 
-__all__ = ["Call", "Exports", "Skip", "flat", "has_json_cells", "is_envelope"]
+__all__ = ["Call", "Exports", "Skip", "export_keys", "flat", "is_envelope"]
 
 _SPAN_LISTS = ("batches", "resourceSpans", "scopeSpans", "instrumentationLibrarySpans", "spans")
 _CODEX_ROWS = ("session_meta", "turn_context", "response_item", "event_msg", "token_usage_record", "compacted")
@@ -18,13 +18,14 @@ _MARKS = gateways.LANGFUSE_KEYS | {
     *("type", "trace", "data", "observations", "events", "logEvents", "results", "projectHash", "ingestionTime"),
     *("startTimeUnixNano", "spanID", "parent_id", "schemaType", "startTime", "custom_id"),
 }
+_CSV_KEYS = {columns.squashed(key): key for key in gateways.CSV_KEYS.split()}
 _MOST_DEPTH = 8
 
 
-def has_json_cells(headers: Iterable[str]) -> bool:
-    """Whether a CSV file is an export whose rows must be read as records."""
-    names = {header.strip() for header in headers}
-    return gateways.is_litellm(names) or not names.isdisjoint(gateways.LANGFUSE_KEYS)
+def export_keys(headers: Iterable[str]) -> list[str] | None:
+    """For a CSV file from LiteLLM or Langfuse, whose rows must be read as records: its headers as they spell them."""
+    keys = [_CSV_KEYS.get(columns.squashed(header[:200]), header.strip()) for header in headers]
+    return keys if gateways.is_litellm(keys) or not gateways.LANGFUSE_KEYS.isdisjoint(keys) else None
 
 
 def is_envelope(document: Json) -> bool:
@@ -108,7 +109,8 @@ class Exports:
 
     def _of_an_agent(self, record: Json) -> Json | Skip:
         kind = record.get("type")
-        if "parentUuid" in record or "parent_tool_use_id" in record:
+        # Qwen Code's rows are like Claude Code's, with Gemini's counts.
+        if ("parentUuid" in record or "parent_tool_use_id" in record) and "usageMetadata" not in record:
             return self._claude_code.read(record)
         if kind == "result" and "num_turns" in record:
             return Skip.TOTAL

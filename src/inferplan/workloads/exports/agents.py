@@ -4,7 +4,7 @@ time is taken from the message or the tool result that it answers."""
 from typing import Any
 
 from inferplan.errors import InferplanError
-from inferplan.workloads.exports.call import Call, Json, Skip, as_object, at, first
+from inferplan.workloads.exports.call import Call, Json, Skip, as_number, as_object, at, first
 
 _CODEX_COUNTS = ("input_tokens", "cached_input_tokens", "output_tokens")
 
@@ -74,7 +74,7 @@ class Codex:
         elif kind == "turn_context":
             self._model, self._started_at = payload.get("model"), None
         elif kind == "response_item":
-            if payload.get("role") in ("user", "developer") or str(payload.get("type")).endswith("_output"):
+            if payload.get("role") != "assistant" and not str(payload.get("type")).endswith(("_call", "reasoning")):
                 self._asked_at = record.get("timestamp")
             elif self._started_at is None:
                 self._started_at, self._asked_at = self._asked_at, None
@@ -101,8 +101,9 @@ class Codex:
         )
 
 
-def _growth(before: Any, after: Any) -> Any:
-    return after - before if isinstance(before, int) and isinstance(after, int) else after
+def _growth(before: Any, after: Any) -> float | None:
+    before, after = as_number(before), as_number(after)
+    return None if before is None or after is None else after - before
 
 
 def refuse_codex_turns(name: str) -> InferplanError:

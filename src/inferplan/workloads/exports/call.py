@@ -45,6 +45,13 @@ def first(record: Any, *keys: str) -> Any:
     return None
 
 
+def as_number(value: Any) -> float | None:
+    try:
+        return float(value)
+    except (TypeError, ValueError, OverflowError):
+        return None
+
+
 def as_object(value: Any) -> Json:
     """An object, which a database or a CSV file holds as text. Anything else is empty."""
     if isinstance(value, str) and value.startswith("{"):

@@ -8,6 +8,11 @@ from inferplan.workloads.exports.call import Call, Json, Skip, as_object, at, fi
 LANGFUSE_KEYS = frozenset(
     ("usageDetails", "usage_details", "inputUsage", "parentObservationId", "parent_observation_id")
 )
+CSV_KEYS = (
+    "startTime endTime completionStartTime model id request_id call_type spend prompt_tokens completion_tokens "
+    "cache_hit status metadata response model_group type level traceId sessionId usageDetails inputUsage outputUsage "
+    "parentObservationId providedModelName"
+)
 _OBSERVATIONS = ("GENERATION", "SPAN", "EVENT", "AGENT", "TOOL", "CHAIN", "RETRIEVER", "EMBEDDING")
 _CACHE_READ = ("cacheReadInputTokenCount", "cacheReadInputTokens", "cache_read_input_tokens")
 _CACHE_WRITE = ("cacheWriteInputTokenCount", "cacheWriteInputTokens", "cache_creation_input_tokens")
@@ -62,7 +67,7 @@ def litellm(record: Json) -> Call | Skip:
         end_time=record.get("endTime"),
         completion_start_time=record.get("completionStartTime"),
         request_id=first(record, "request_id", "id"),
-        session_id=record.get("session_id"),
+        session_id=first(record, "session_id", "sessionId"),
         model=first(record, "model", "model_group"),
         status=first(record, "status") or metadata.get("status"),
         input_tokens=record.get("prompt_tokens"),
@@ -81,8 +86,10 @@ def langfuse(record: Json, session: Any) -> Call | Skip:
         return Skip.OTHER
     usage = as_object(record.get("usage"))
     counts = _langfuse_counts(as_object(first(record, "usageDetails", "usage_details"))) or {
-        "input_tokens": first(record, "inputUsage", "promptTokens") or first(usage, "input", "promptTokens"),
-        "output_tokens": first(record, "outputUsage", "completionTokens") or first(usage, "output", "completionTokens"),
+        "input_tokens": first(record, "inputUsage", "promptTokens", "prompt_tokens")
+        or first(usage, "input", "promptTokens"),
+        "output_tokens": first(record, "outputUsage", "completionTokens", "completion_tokens")
+        or first(usage, "output", "completionTokens"),
     }
     return Call(
         record,

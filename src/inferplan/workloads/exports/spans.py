@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
-from inferplan.workloads.exports.call import Call, Json, Skip, as_object, at, first, objects_in
+from inferplan.workloads.exports.call import Call, Json, Skip, as_number, as_object, at, first, objects_in
 
 # The semantic conventions, new and old, then OpenLLMetry's, OpenInference's and the Vercel AI SDK's names.
 _ATTRIBUTES = {
@@ -143,7 +143,5 @@ def _times(span: Json) -> Json:
     if "startTimeUnixNano" in span:
         return {"start_time_ns": span["startTimeUnixNano"], "end_time_ns": span.get("endTimeUnixNano")}
     if "spanID" in span:
-        duration_us = span.get("duration")
-        latency_ms = duration_us / 1000 if isinstance(duration_us, int) and abs(duration_us) < 2**63 else None
-        return {"start_time_us": span.get("startTime"), "latency_ms": latency_ms}
+        return {"start_time_us": span.get("startTime"), "latency_ms": (as_number(span.get("duration")) or 0) / 1000}
     return {"start_time": span.get("start_time"), "end_time": span.get("end_time")}
