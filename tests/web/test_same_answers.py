@@ -83,6 +83,17 @@ def test_a_traces_name_survives_the_shell(api, capsys, tmp_path, monkeypatch, na
     assert answer["result"]["ttft_ms"] == theirs["ttft_ms"]
 
 
+def test_an_uploaded_log_gives_one_models_requests_and_their_hits(api, capsys, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    data = b"model,input,output,cached_tokens\nbig,1000,5,700\nsmall,50,5,0\n"
+    (tmp_path / "log.csv").write_bytes(data)
+    values = {"model": "llama-3.1-8b", "hardware": "l40s", "trace": upload(api, "log.csv", data)}
+    assert "picks one" in ask(api, "simulate", values)["answer"]["html"]
+    assert ask(api, "simulate", values | {"trace_model": "tiny"})["error"]["argument"] == "trace_model"
+    answer = ask(api, "simulate", values | {"trace_model": "big"})["answer"]
+    assert answer["result"]["cached_share"] == printed(answer["commands"][0], capsys)["cached_share"] == 0.7
+
+
 @pytest.mark.parametrize("filters", [{}, {"engine": "sglang"}])
 def test_accuracy_is_a_line_of_the_commands_scoreboard(api, capsys, filters):
     answer = ask(api, "accuracy", {"metric": "tpot_ms", **filters})["answer"]

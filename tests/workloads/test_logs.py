@@ -168,6 +168,7 @@ def test_exports_as_people_save_them():
     header, body = LOGS["litellm, csv"].split("\n", 1)
     for text in (f"{header.upper()}\n{body}", f"{header.replace('_', ' ')}\n{body}Total,,,,,,,12800,680,,,\n"):
         assert rows(read(text)) == EXPECTED
+    assert rows(read(LOGS["bedrock"].replace("\n", ""))) == EXPECTED
     quoted = [json.loads(line, parse_int=str) for line in LOGS["codex"].splitlines()]
     assert rows(read(lines(quoted))) == EXPECTED
     assert tokens(
@@ -207,6 +208,7 @@ def test_a_usage_report_keeps_its_sums_and_its_periods():
         read("requests,input,output\n900,1000,100")
     with pytest.raises(InferplanError, match="at most 2,000,000"):
         read("requests,input,output\n9000000,9000000000,900000000")
+    assert read("requests,failed,input,output\n9,1,900,90\n9,0,900,90").count == 18
     assert read("requests,input,output\n900,1000,100", columns="requests=none").count == 1
 
 

@@ -22,6 +22,10 @@ def settle_column(table: Table) -> None:
         has_request_ids = columns.squashed(table.header_of.get("id", "id")) != "id"
         if has_request_ids or not (counts > 1).any():
             table.forget("requests")
+    if "requests" in table.cells:
+        # Here `failed` and `succeeded` are counts, and no verdict on the row.
+        table.forget("error")
+        table.forget("success")
 
 
 def counts_of(table: Table) -> Ints | None:

@@ -21,6 +21,7 @@ _MAX_LAYOUTS = 10_000
 _DELIMITERS = ",;\t|"
 _COMMENT_MARKS = ("#", "//", "```")
 _LINE = re.compile(r"[^\n]*\n|[^\n]+")
+_DECODE = json.JSONDecoder().raw_decode
 _SPACE = re.compile(r"\s*")
 
 
@@ -143,7 +144,10 @@ def _read_json_lines(text: str, name: str, named: Mapping[str, str], first_line:
             if not line or line.startswith(_COMMENT_MARKS):
                 continue
             try:
-                yield number, json.loads(line)
+                end = 0
+                while end < len(line):  # joined files may lack a line end between them
+                    record, end = _DECODE(line, end)
+                    yield number, record
             except (ValueError, RecursionError) as error:
                 cause = getattr(error, "msg", "too large or too deep")
                 raise InferplanError(f"{name}, line {number}: not valid JSON ({cause})") from None
@@ -164,10 +168,10 @@ def _read_json_document(text: str, name: str, named: Mapping[str, str]) -> Table
 
 def _documents(text: str, name: str) -> Iterator[Any]:
     """Printed responses and joined downloads are several documents, one after another."""
-    decode, place = json.JSONDecoder().raw_decode, 0
+    place = 0
     while (place := _SPACE.match(text, place).end()) < len(text):  # type: ignore[union-attr]
         try:
-            document, place = decode(text, place)
+            document, place = _DECODE(text, place)
         except json.JSONDecodeError as error:
             raise InferplanError(f"{name}, line {error.lineno}: not valid JSON ({error.msg})") from None
         except (ValueError, RecursionError):

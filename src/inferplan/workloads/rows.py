@@ -89,8 +89,10 @@ def _ends_in_its_sum(table: Table) -> bool:
 
 def models_of(table: Table) -> tuple[Ints, list[str]]:
     """A number for each row's model, and their names. Number 0, with no name, is for rows that do not say."""
+    if "model" not in table.cells:
+        return np.zeros(len(table), dtype=np.int64), [""]
     numbers = {"": 0}
-    texts = list(map(str, table.cells.get("model", [""] * len(table))))
+    texts = list(map(str, table.cells["model"]))
     number_of = {text: numbers.setdefault(_model_name(text), len(numbers)) for text in sorted(set(texts))}
     return np.array(list(map(number_of.__getitem__, texts)), dtype=np.int64), list(numbers)
 

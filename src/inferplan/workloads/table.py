@@ -70,6 +70,8 @@ class Table:
         """The rows that have this column under a name that passes `test`."""
         if role not in self.cells or not self.layouts:
             return np.full(len(self), role in self.cells and test(self.header_of[role]))
+        if self.layouts.count(first := self.layouts[0]) == len(self):
+            return np.full(len(self), role in first and test(first[role]))
         headers = [layout.get(role) for layout in self.layouts]
         verdicts = {header: header is not None and test(header) for header in set(headers)}
         return np.array(list(map(verdicts.__getitem__, headers)), dtype=bool)
@@ -78,6 +80,9 @@ class Table:
         if role not in self.cells:
             return np.ones(len(self), dtype=bool)
         cells = self.cells[role]
+        kinds = set(map(type, cells))
+        if kinds == {int} or (kinds == {str} and min(cells)[:1].isdigit() and max(cells)[:1] <= "9"):
+            return np.zeros(len(self), dtype=bool)
         surely_not = (type(cell) is int or (type(cell) is str and cell[:1].isdigit()) for cell in cells)
         return np.array([not filled and is_blank(cell) for filled, cell in zip(surely_not, cells, strict=True)], bool)
 
