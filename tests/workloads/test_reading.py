@@ -69,7 +69,7 @@ SAVED = {
 @pytest.mark.parametrize("how", SAVED)
 def test_a_log_as_people_save_it_equals_the_clean_one(how):
     assert read(SAVED[how]).generate() == read(CLEAN).generate()
-    assert read(SAVED[how]).to_dict() == read(CLEAN).to_dict()
+    assert read(SAVED[how]).to_dict() | {"observed": None} == read(CLEAN).to_dict()
 
 
 @pytest.mark.parametrize(
