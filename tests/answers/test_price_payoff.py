@@ -5,10 +5,11 @@ from functools import cache
 
 import pytest
 
-from inferplan import SLO, Deployment, Workload, estimate, price, simulate
+from inferplan import SLO, Deployment, InferplanError, Workload, estimate, price, simulate
 from inferplan.charts.figure import legend
 from inferplan.charts.price import cost_curves, throughput_curves
 from inferplan.notes import kind_of
+from inferplan.reports.price import side_by_side
 
 LENGTHS = 100, 100
 
@@ -77,15 +78,16 @@ def test_one_verdict_for_every_load(acceptance_length, words, low, high):
 
 def test_waiting_for_a_slot_counts_against_it():
     """SGLang runs 48 requests when it speculates, each still quicker per token than any of a larger plain batch."""
-    capped = Deployment("llama-3.2-3b", "l4", engine="sglang", speculative="eagle3", kv_tokens=40_000)
+    capped = Deployment("llama-3.2-3b", "l4", engine="sglang", speculative="eagle3", kv_tokens=20_000)
     last = price(capped, *LENGTHS).payoff.loads[-1]
-    assert last.users > 100
+    assert last.users > 2 * 48
     assert last.speed_up == pytest.approx(simulated_speed_up(capped, last.users), rel=0.05)
 
 
 def test_replicas_multiply_the_loads():
-    one, three = priced(2.2).payoff, priced(2.2, replicas=3).payoff
-    assert (three.pays_up_to_users, three.break_even_users) == (3 * one.pays_up_to_users, 3 * one.break_even_users)
+    one, three = priced(3.5, max_num_seqs=4).payoff, priced(3.5, max_num_seqs=4, replicas=3).payoff
+    assert [load.users for load in three.loads] == [1, *(3 * load.users for load in one.loads)]
+    assert three.pays_up_to_users == 12
     assert (three.loads[0].users, three.loads[0].speed_up) == (1, one.loads[0].speed_up)
 
 
@@ -95,6 +97,22 @@ def test_the_warning_is_about_the_target():
     assert faster.at_slo and not faster.without_speculation.at_slo and not doubts(faster)
     slower = price(deployed(1, max_num_seqs=4), *LENGTHS, SLO(tok_s=0.9 * alone_tok_s))
     assert "does not pay at your target: it is met only without" in doubts(slower)[0]
+
+
+def test_side_by_side_each_keeps_its_own_verdict():
+    report = side_by_side([priced(1.5, max_num_seqs=4), priced(1, max_num_seqs=4)])
+    assert ["may not pay" in warning for warning in report.warnings] == [True, False]
+
+
+def test_a_plain_curve_that_cannot_be_drawn_costs_only_the_comparison(monkeypatch):
+    def check(started, *_):
+        if not started.deployment.speculation:
+            raise InferplanError("it would take too long")
+
+    monkeypatch.setattr("inferplan.answers.price_points.check_prefill_steps", check)
+    result = price(deployed(3.5, max_num_seqs=4), *LENGTHS)
+    assert result.curve and (result.without_speculation, result.payoff) == (None, None)
+    assert "There is no curve without speculation: it would take too long." in result.notes
 
 
 def test_json_and_rows_hold_both():

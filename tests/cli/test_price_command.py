@@ -35,6 +35,18 @@ def test_it_fits_the_terminal(monkeypatch, columns):
     assert max(map(len, run(f"{SMALL} --points").out.splitlines())) <= columns
 
 
+def test_speculation_is_drawn_beside_the_plain_curve(monkeypatch, tmp_path):
+    monkeypatch.setenv("COLUMNS", "60")
+    monkeypatch.chdir(tmp_path)
+    line = f"{SMALL} --input 100 --output 50 --max-num-seqs 4 --speculative eagle3 --points --html a.html"
+    ran = run(line)
+    assert "speculative decoding pays at every load that fits" in ran.text
+    bottom = [line for line in ran.out.splitlines() if re.match(r" *[\d,.]* [┤│]", line) and "•" in line][-1]
+    assert bottom.rindex("·") < bottom.index("•")
+    assert max(map(len, ran.out.splitlines())) <= 60
+    assert "Without speculation" in (tmp_path / "a.html").read_text(encoding="utf-8")
+
+
 def test_the_answer_no_exits_1():
     missed = run(f"{SMALL} --tok-s 5000")
     assert (missed.status, missed.text[:32]) == (1, "Even one user misses this target")

@@ -40,7 +40,8 @@ def check_by_following(run, rush=None):
         shift, fields = run.shift, dict(retry.fields)
         if rush:
             shift = free_play(shift.real, **{name: fields.pop(name, value) for name, value in rush.items()})
-        again = played(shift, **fields)
+        changes = ((change["at_s"], {"guesses": change["guesses"]}) for change in retry.changes)
+        again = played(shift, *changes, **fields)
         assert (again.frames[-1].served, len(again.fates)) == (int(served), int(orders))
         assert again.passed == (verdict == "which passes")
         if run.passed:

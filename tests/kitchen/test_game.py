@@ -34,7 +34,7 @@ def refitted(request, monkeypatch):
     alter_stoves(monkeypatch, lambda stove: replace(stove, cost=stove.cost.slowed(request.param)))
 
 
-@pytest.mark.parametrize("key", SHIFTS)
+@pytest.mark.parametrize("key", LESSONS)
 def test_a_shift_fails_as_it_opens_and_passes_with_its_lesson(key, refitted):
     assert not played(key).passed
     assert played(key, **LESSONS[key]).passed
@@ -131,10 +131,10 @@ def test_every_player_gets_the_same_rush_and_a_change_leaves_the_past_alone():
     assert changed.frames[210].cooking > kept.frames[210].cooking
 
 
-@pytest.mark.parametrize("seed", range(10))
+@pytest.mark.parametrize("seed", range(12))
 def test_any_changes_keep_the_books_straight(seed):
     draw = random.Random(seed)
-    shift = [*SHIFTS.values(), real("qwen3-8b", "l4", rate=4, input_tokens=3000)][seed % 5]
+    shift = [*SHIFTS.values(), real("qwen3-8b", "l4", rate=4, input_tokens=3000)][seed % 6]
     times = sorted(draw.uniform(0, 60) for _ in range(draw.choice((3, 40))))
     chosen = ({name: draw.choice(choices) for name, choices in shift.controls.items()} for _ in times)
     run = play(

@@ -76,6 +76,23 @@ def test_a_shift_is_lost_as_it_opens_and_won_with_a_change_on_the_way(page, expe
     expect(page.locator(".shifts a.passed")).to_contain_text("Long and short")
 
 
+def test_a_replay_changes_the_guesses_for_the_player_and_earlier_passes_stay(page, expect):
+    visit(page, "shift=1")
+    page.evaluate("localStorage.setItem('inferplan-kitchen-passed', '1,2,3,4')")
+    visit(page, "shift=5")
+    expect(page.locator(".shifts a.passed")).to_have_count(4)
+    close_early(page)
+    expect(page.locator(".gains li")).to_have_count(16)
+    press(page, "Watch that replay")
+    page.wait_for_selector(".burner .guessed[d^=M]", state="attached")
+    expect(page.locator(".k-status")).to_contain_text("Guessing helps")
+    press(page, "Fast forward")
+    expect(page.get_by_label("None")).to_be_checked()
+    press(page, "Skip to closing time")
+    expect(page.locator(".shifts a.passed")).to_have_count(5)
+    expect(page.get_by_label("None")).not_to_be_checked()
+
+
 def test_the_keyboard_plays_and_a_pause_holds_across_pages(page, expect):
     visit(page, "shift=1")
     page.get_by_role("button", name="Open the kitchen").press("Enter")

@@ -44,13 +44,14 @@ def payoff_of(speculating: Bench, plain: Bench) -> Payoff:
     tried = _both_grids(speculating, plain)
     for judge in (lambda users: verdict_of(speed_up(users)), lambda users: speed_up(users) > 1):
         tried = [1, *(users for fewer, more in pairwise(tried) for users in _closed_in(fewer, more, judge))]
-    replicas = speculating.started.deployment.replicas
+    deployment = speculating.started.deployment
     # One user in all has a replica to itself, as does each of as many users as there are replicas.
-    in_all = {1: 1} | {users * replicas: users for users in tried}
+    in_all = {1: 1} | {users * deployment.replicas: users for users in tried}
     loads = tuple(SpeedUp(users, speed_up(own), verdict_of(speed_up(own))) for users, own in in_all.items())
     ends = [list(run)[-1] for _, run in groupby(loads, lambda load: load.verdict)]
     even = next((load.users for load in loads if load.speed_up <= 1), None)
-    return Payoff(loads, ends[0].users if ends[0].verdict == PAYS else 0, even, _summary(loads[0], ends, even))
+    summary = f"At {deployment.acceptance_length:.1f} tokens a round, {_summary(loads[0], ends, even)}"
+    return Payoff(loads, ends[0].users if ends[0].verdict == PAYS else 0, even, summary)
 
 
 def _both_grids(speculating: Bench, plain: Bench) -> list[int]:
@@ -80,4 +81,4 @@ def _summary(alone: SpeedUp, ends: list[SpeedUp], even: int | None) -> str:
     speed = f"Alone, a user's answer comes {units.figure(alone.speed_up)} times as fast as without it"
     if even and even > 1:
         speed += f"; with {even:,} users, no faster"
-    return f"Speculative decoding {loads}. {speed}."
+    return f"speculative decoding {loads}. {speed}."

@@ -7,7 +7,7 @@ from functools import cache
 from typing import NamedTuple
 
 from inferplan.errors import InferplanError
-from inferplan.kitchen import record
+from inferplan.kitchen import guessing, record
 from inferplan.kitchen.holdups import HOLDUPS, REDOING
 from inferplan.kitchen.record import Stretch
 from inferplan.kitchen.service import PlayedShift, play
@@ -27,6 +27,7 @@ class Retry(Record):
 
     label: str
     fields: Mapping[str, float | str]  # every control, and in free play what changes of the rush
+    changes: tuple[Mapping[str, float], ...] = ()  # to make on the way, each with its `at_s`
 
 
 class Advice(NamedTuple):
@@ -38,6 +39,8 @@ def advise(run: PlayedShift) -> Advice:
     """It is about the player's last settings, so where they changed on the way it judges a replay with those alone."""
     if run.passed:
         return _cheaper(run) if run.shift.priced else Advice()
+    if run.shift.rush.party:
+        return _better_timed(run)
     last = run if len(run.stoves) == 1 else play(run.shift, run.settings)
     if last.passed:
         text = f"Your last settings are right, but came too late. From the start, they give {_outcome(last)}."
@@ -73,6 +76,17 @@ def _cheaper(run: PlayedShift) -> Advice:
     burners = plural(best.settings.burners, "burner")
     text = f"It can be done for less. With {burners} from the start, a replay gives {_outcome(best)}."
     return Advice(text, (Retry(f"Try {burners}", _fields(best, run)),))
+
+
+def _better_timed(run: PlayedShift) -> Advice:
+    best, changes = guessing.well_timed(run.shift)
+    off, on = changes
+    text = (
+        f"{guessing.causes(run)} With {on.settings.guesses} guesses, stopped as the bus comes and started again "
+        f"{on.at_s - off.at_s:g} s later for the regulars, a replay gives {_outcome(best)}."
+    )
+    timed = tuple({"at_s": at_s, "guesses": settings.guesses} for at_s, settings in changes)
+    return Advice(text, (Retry("Watch that replay", {"guesses": on.settings.guesses}, timed),))
 
 
 def _price_cause(run: PlayedShift) -> str:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from statistics import fmean, median
 
-from inferplan.kitchen import holdups, record
+from inferplan.kitchen import guessing, holdups, record
 from inferplan.kitchen.advice import Retry, advise, by_burners
 from inferplan.kitchen.record import Stretch
 from inferplan.kitchen.service import PlayedShift
@@ -39,6 +39,7 @@ class Debrief(Record):
     advice: str | None
     retries: tuple[Retry, ...]  # the advice, as settings
     tradeoffs: tuple[Tradeoff, ...]  # where cost is the goal
+    gains: guessing.Gains | None  # where guessing is the lesson
 
 
 def debrief(run: PlayedShift) -> Debrief:
@@ -52,6 +53,7 @@ def debrief(run: PlayedShift) -> Debrief:
         advice=advice.text,
         retries=advice.retries,
         tradeoffs=tradeoffs(run.shift) if run.shift.priced else (),
+        gains=guessing.gains(run) if run.shift.rush.party else None,
     )
 
 
@@ -171,6 +173,12 @@ _LESSONS: dict[str, tuple[Callable[[PlayedShift], Iterator[str]], str]] = {
         _bill,
         "Orders share the weights, but each brings its own cache and prompt. So a larger batch is cheaper for each "
         "token and slower for each diner: a speed target is a price. The Price page draws this curve for real GPUs.",
+    ),
+    "5": (
+        guessing.findings,
+        "This is speculative decoding. In a quiet kitchen a step mostly waits for the weights, so checking guesses is "
+        "nearly free. In a packed one the arithmetic is all in use, and each wrong guess wastes some. The answers are "
+        "the same either way. The Price page shows where it stops paying on real GPUs.",
     ),
     "free": (
         _bill,

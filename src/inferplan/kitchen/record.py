@@ -26,10 +26,13 @@ class Sample(NamedTuple):
     waiting: int
     holdup: str | None
     kv_gib: float
-    tokens: int = 0  # that the step makes
+    tokens: float = 0  # that the step makes, with guesses at each order's mean
     step_ms: float = 0.0
     weights_ms: float = 0.0  # what it would take for one order with no context
-    cache_ms: float = 0.0  # what the others and their contexts add; the rest of the step computes prompts
+    cache_ms: float = 0.0  # what the others and their contexts add
+    guess_ms: float = 0.0  # what drafting and checking guesses add; the rest of the step computes prompts
+    tokens_each: float = 1.0  # that the step gives an order
+    gain: float = 1.0  # how many times as fast guessing makes the orders that are past their prompts
 
 
 class Stretch:
@@ -53,13 +56,17 @@ class Stretch:
 
     @property
     def steps_per_s(self) -> float:
-        """While cooking, and so also the tokens a second that one diner gets."""
+        """While cooking."""
         return 1000 * self._steps / len(self.busy) if self.busy else 0.0
 
     @property
     def tok_s(self) -> float:
         """While cooking."""
         return self.per_step("tokens") * self.steps_per_s
+
+    @property
+    def diner_tok_s(self) -> float:
+        return self.per_step("tokens_each") * self.steps_per_s
 
     def held_s(self, holdup: str) -> float:
         return sum(sample.holdup == holdup for sample in self.samples) / TICKS_PER_S
@@ -69,6 +76,7 @@ class Pan(NamedTuple):
     order: int
     tokens: int
     kv_gib: float
+    time_left: float | None  # the share, where an order must be served in time
 
 
 class Ticket(NamedTuple):
@@ -89,8 +97,9 @@ class Frame:
     lost: int
     holdup: str | None
     status: str
+    news: str  # of the bus party
     kv_gib: float
-    step_parts_ms: tuple[float, float, float]  # weights, cache, prompts
+    step_parts_ms: tuple[float, float, float, float]  # weights, cache, prompts, guesses
     step_ms: float
     tok_s: float
     diner_tok_s: float

@@ -4,6 +4,8 @@ from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
 from itertools import count
+from math import ceil
+from statistics import fmean
 from typing import Any, NamedTuple
 
 from inferplan import checks, units
@@ -11,7 +13,7 @@ from inferplan.errors import InferplanError
 from inferplan.kitchen import record
 from inferplan.kitchen.holdups import HOLDUPS, holdup_of
 from inferplan.kitchen.record import TICKS_PER_S, Fate, Frame, Pan, Sample, Stretch, Ticket
-from inferplan.kitchen.rush import SHIFT_S
+from inferplan.kitchen.rush import CLEARING_S, SHIFT_S
 from inferplan.kitchen.shifts import PASS_SHARE, Shift
 from inferplan.kitchen.stove import Settings, Stove, Uncached, light
 from inferplan.physics.replica import Caching, ReplicaSpec, StepCost
@@ -24,6 +26,7 @@ _TICK_PS = PS_PER_S // TICKS_PER_S
 _SHOWN_TICKETS = 14
 _ENDLESS_LINE = 20  # more than there are burners, so that none ever lacks an order
 _STEADY_S = 4
+_TIMES = ("step_ms", "weights_ms", "cache_ms", "guess_ms")
 _TOKENS_TO_JUDGE = 10  # the speed of an order that closing cuts short
 
 
@@ -74,6 +77,7 @@ class PlayedShift:
             "ticks_per_s": TICKS_PER_S,
             "orders": [order.output_tokens for order in self.shift.orders],
             "endless": self.shift.rush.peak_rate is None,
+            "within_s": self.shift.within_s,
             "least_tok_s": self.shift.least_tok_s,
             "most_usd_per_m": self.shift.most_usd_per_m,
             "stoves": [stove.settings.to_dict() | stove.space.to_dict() for stove in self.stoves],
@@ -163,7 +167,8 @@ class _Service:
         self.samples.append(sample)
         # A diner feels the speed of a whole order, so where that is the goal the gauges are steadier.
         recent = Stretch(self.samples[-TICKS_PER_S * (_STEADY_S if self.shift.least_tok_s else 1) :])
-        step_ms, weights_ms, cache_ms = (recent.per_step(field) for field in ("step_ms", "weights_ms", "cache_ms"))
+        step_ms, weights_ms, cache_ms, guess_ms = map(recent.per_step, _TIMES)
+        prompts_ms = step_ms - weights_ms - cache_ms - guess_ms
         hourly_usd = self.shift.deployment.hourly_usd
         usd_per_m = None
         if hourly_usd and snapshot.output_tokens:
@@ -178,12 +183,13 @@ class _Service:
             served=self._served,
             lost=len(self.fates) - self._served,
             holdup=sample.holdup,
-            status=self._status(sample, recent.steps_per_s, usd_per_m),
+            status=self._status(sample, recent.diner_tok_s, usd_per_m),
+            news=self._news(),
             kv_gib=round(sample.kv_gib, 4),
-            step_parts_ms=(round(weights_ms, 2), round(cache_ms, 2), round(step_ms - weights_ms - cache_ms, 2)),
+            step_parts_ms=(round(weights_ms, 2), round(cache_ms, 2), round(prompts_ms, 2), round(guess_ms, 2)),
             step_ms=round(step_ms, 2),
             tok_s=round(recent.tok_s * len(recent.busy) / len(recent.samples), 2),
-            diner_tok_s=round(recent.steps_per_s, 2),
+            diner_tok_s=round(recent.diner_tok_s, 2),
             usd_per_m=usd_per_m,
         )
 
@@ -205,6 +211,8 @@ class _Service:
         self._ordered += 1
 
     def _patience(self, sequence: Sequence) -> float:
+        if (time_left := self._time_left(sequence)) is not None:
+            return time_left
         patience_s = self.shift.patience_s
         return 1 if patience_s is None else 1 - self._waited_ticks[sequence.index] / (patience_s * TICKS_PER_S)
 
@@ -212,6 +220,7 @@ class _Service:
         later_tokens = self._replica.emitted(sequence) - 1
         tok_s = later_tokens * PS_PER_S / (end_ps - sequence.first_token_ps) if later_tokens else None
         too_slow = tok_s is not None and tok_s < (self.shift.least_tok_s or 0)
+        too_slow |= end_ps - sequence.arrival_ps > (self.shift.within_s or SHIFT_S) * PS_PER_S
         self._settle(sequence, record.TOO_SLOW if too_slow else record.SERVED, tok_s)
 
     def _settle(self, sequence: Sequence, kind: str, tok_s: float | None = None) -> None:
@@ -219,19 +228,31 @@ class _Service:
         self._served += kind == record.SERVED
 
     def _sample(self, running: list[Sequence], waiting: list[Sequence], step_ps: int, kv_bytes: int) -> Sample:
-        settings, cost = self._in_force.settings, self._in_force.cost
+        settings, cost, plain = self._in_force.settings, self._in_force.cost, self._in_force.plain_cost
         sample = Sample(settings, len(running), len(waiting), self._holdup(waiting, step_ps), kv_bytes / GIB)
         if not running:
             return sample
-        weights_ps = decode_ps = min(step_ps, cost.step_ps(1, 1, ()))
+        weights_ps = plain_ps = decode_ps = min(step_ps, plain.step_ps(1, 1, ()))
         if settings.cache == "on" and (contexts := self._contexts()):
-            decode_ps = max(weights_ps, min(step_ps, cost.step_ps(len(contexts), sum(contexts), ())))
+            plain_ps, decode_ps = (
+                max(weights_ps, min(step_ps, each.step_ps(len(contexts), sum(contexts), ()))) for each in (plain, cost)
+            )
+            sample = sample._replace(gain=self._in_force.gain(len(contexts), sum(contexts)))
+        yields = [self._yield(each) for each in running if each.ticket or each.computed == each.length]
         return sample._replace(
-            tokens=sum(bool(each.ticket) or each.computed == each.length for each in running),
+            tokens=sum(yields),
+            tokens_each=fmean(yields or [1]),
             step_ms=step_ps / PS_PER_MS,
             weights_ms=weights_ps / PS_PER_MS,
-            cache_ms=(decode_ps - weights_ps) / PS_PER_MS,
+            cache_ms=(plain_ps - weights_ps) / PS_PER_MS,
+            guess_ms=(decode_ps - plain_ps) / PS_PER_MS,
         )
+
+    def _yield(self, sequence: Sequence) -> float:
+        """The tokens that a step gives it. The scheduler spreads a request's right guesses evenly over its rounds."""
+        if not (sequence.ticket and self._in_force.settings.guesses):
+            return 1
+        return int(sequence.final_length - sequence.length) / int(sequence.rounds)
 
     def _holdup(self, waiting: list[Sequence], step_ps: int) -> str | None:
         if not (waiting and self.shift.patience_s):
@@ -251,12 +272,31 @@ class _Service:
         if sample.settings.cache == "off" and sample.cooking:
             tokens = sum(map(self._length, self._replica.running()))
             sentences.append(f"No cache: each step reads {tokens:,} tokens over again.")
+        if sample.gain != 1:
+            effect = "helps" if sample.gain > 1 else "hurts"
+            sentences.append(f"Guessing {effect}: tokens come {sample.gain:.2f} times as fast.")
         if sample.holdup:
             idle = units.plural(sample.settings.burners - sample.cooking, "burner")
             sentences.append(HOLDUPS[sample.holdup].status.format(idle=idle))
         return " ".join(sentences) or (
             "Nothing holds up the line." if sample.cooking or sample.waiting else "Nothing to cook."
         )
+
+    def _news(self) -> str:
+        party, now_s = self.shift.rush.party, self._tick / TICKS_PER_S
+        if not (party and party.shuts_out(now_s)):
+            return ""
+        if now_s < party.from_s:
+            return f"The bus is {ceil(party.from_s - now_s)} s away"
+        if now_s <= party.until_s:
+            return "The bus is here"
+        return f"Regulars return in {ceil(party.until_s + CLEARING_S - now_s)} s"
+
+    def _time_left(self, sequence: Sequence) -> float | None:
+        if self.shift.within_s is None:
+            return None
+        taken_s = (self._tick * _TICK_PS - sequence.arrival_ps) / PS_PER_S
+        return round(max(0, 1 - taken_s / self.shift.within_s), 2)
 
     def _pans(self, running: list[Sequence]) -> list[Pan | None]:
         """The scheduler's slots have no numbers. Here an order keeps its burner for as long as that one is lit."""
@@ -271,5 +311,5 @@ class _Service:
             tokens = self._replica.emitted(each)
             held = each.request.input_tokens + tokens if each.ticket else each.held_tokens
             kv_gib = self._in_force.limits.pool.sequence_bytes(held) / GIB
-            pans[self._burner_of[each.index]] = Pan(each.index, tokens, round(kv_gib, 4))
+            pans[self._burner_of[each.index]] = Pan(each.index, tokens, round(kv_gib, 4), self._time_left(each))
         return pans

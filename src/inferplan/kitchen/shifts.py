@@ -1,4 +1,4 @@
-"""The four shifts and free play: each one's rush, controls, goal and words."""
+"""The five shifts and free play: each one's rush, controls, goal and words."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -8,8 +8,9 @@ from typing import Any
 from inferplan import checks, units
 from inferplan.deployment import Deployment
 from inferplan.errors import InferplanError
-from inferplan.kitchen.rush import Dish, Rush
-from inferplan.kitchen.stove import Settings, toy_deployment
+from inferplan.hardware import Hardware
+from inferplan.kitchen.rush import Dish, Party, Rush
+from inferplan.kitchen.stove import CAMP_STOVE, HOTPLATE, Settings, toy_deployment
 from inferplan.workloads.request import Request
 
 PASS_SHARE = 0.9
@@ -35,11 +36,13 @@ class Shift:
     patience_s: float | None = None  # a diner leaves after this long in the line, all told
     least_tok_s: float | None = None  # for each diner
     most_usd_per_m: float | None = None
+    within_s: float | None = None  # from an order to its last token
+    toy: Hardware = HOTPLATE
     real: Deployment | None = None  # in place of the made-up model and GPU
 
     @property
     def deployment(self) -> Deployment:
-        return self.real or toy_deployment()
+        return self.real or toy_deployment(self.toy)
 
     @cached_property
     def orders(self) -> list[Request]:
@@ -67,6 +70,8 @@ class Shift:
 
     @property
     def goal(self) -> str:
+        if self.within_s:
+            return f"Serve {PASS_SHARE:.0%} of the orders, each within {self.within_s:g} s, waiting included."
         if self.most_usd_per_m is None:
             return f"Serve {PASS_SHARE:.0%} of the orders. A diner walks out after {self.patience_s:g} s in the line."
         return (
@@ -109,13 +114,13 @@ class Shift:
                 ("Scaled", "Nothing: a second on the clock is a second on that GPU, as inferplan predicts it."),
                 ("Made up", f"The rush, and the diners' patience. {rules}"),
             ]
+        scale = "An H100 has over 100 times that bandwidth and arithmetic, in about the same ratio."
+        if self.toy is CAMP_STOVE:
+            scale = "For its bandwidth, an H100 has about 20 times the arithmetic, so it takes a far larger crowd."
+            rules += " Changing the guesses sends what is cooking back to the line, to be read again."
         return [
             ("Real", f"The scheduler ({engine.title}'s rules) and the time of each step, as on every other page."),
-            (
-                "Scaled",
-                f"The model, {model.name}, and the GPU, {hardware.name}, are made up: {machine}. An H100 has "
-                "over 100 times that bandwidth and arithmetic, in about the same ratio.",
-            ),
+            ("Scaled", f"The model, {model.name}, and the GPU, {hardware.name}, are made up: {machine}. {scale}"),
             ("Made up", f"The rush and the price. The runtime takes no memory here. {rules}"),
         ]
 
@@ -168,6 +173,23 @@ SHIFTS = {
             rush=Rush((Dish(420, 50),), peak_rate=None),
             least_tok_s=8,
             most_usd_per_m=1.8,
+        ),
+        Shift(
+            key="5",
+            title="Guess ahead",
+            story="You have an apprentice, who guesses the next few tokens of each order. The cook checks them all in "
+            "one step, and keeps those that were right. All evening a few regulars want feasts, but halfway a tour "
+            "bus brings a party for snacks. No one setting will please both, so change it as you go.",
+            hint="Checking a guess takes arithmetic, right or wrong. A quiet kitchen has plenty to spare. Has a "
+            "packed one?",
+            opening=Settings(burners=16),
+            controls={"guesses": (0, 3, 5, 7)},
+            rush=Rush(
+                (Dish(4, 75, last_order_s=53),), peak_rate=0.4, spread=0.1, party=Party(Dish(4, 20), 3.9, 21, 35)
+            ),
+            patience_s=8,
+            within_s=8,
+            toy=CAMP_STOVE,
         ),
     )
 }

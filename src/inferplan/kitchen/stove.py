@@ -12,6 +12,7 @@ from inferplan.formats import weight_format
 from inferplan.hardware import Hardware
 from inferplan.models import model_from_config
 from inferplan.physics import Cost, set_up
+from inferplan.physics.drafter import drafter_of
 from inferplan.physics.replica import Chunk, Limits, Pool
 from inferplan.physics.windows import Windows
 from inferplan.records import Record
@@ -28,6 +29,10 @@ _TOY_CONFIG = {
     "max_position_embeddings": 4096,
     "tie_word_embeddings": True,
 }
+# Both are so slow that single steps can be watched. The first has a real GPU's ratio of arithmetic to bandwidth. The
+# second has a twentieth of that, so that a hob's few burners are enough to use it up.
+HOTPLATE = Hardware("Hotplate", memory_gb=2.2, bandwidth_gb_s=20, tflops_16=6, tflops_8=12)
+CAMP_STOVE = Hardware("Camp stove", memory_gb=2.6, bandwidth_gb_s=20, tflops_16=0.3)
 
 
 @dataclass(frozen=True)
@@ -36,6 +41,7 @@ class Settings(Record):
     batching: str = "continuous"
     cache: str = "on"
     bits: int = 16  # of a weight
+    guesses: int = 0  # the tokens that an EAGLE3 head drafts in a step
 
 
 @dataclass(frozen=True)
@@ -56,16 +62,18 @@ class Stove:
     limits: Limits
     cost: Cost
     space: Space
+    plain_cost: Cost  # with no guesses
+
+    def gain(self, orders: int, context: int) -> float:
+        """How many times as fast guessing makes so many orders, which have `context` tokens between them."""
+        slowing = self.cost.step_ps(orders, context, ()) / self.plain_cost.step_ps(orders, context, ())
+        return self.limits.acceptance_length / slowing
 
 
 @cache
-def toy_deployment() -> Deployment:
-    """A GPU with a real one's ratio of arithmetic to bandwidth, but so slow that single steps can be watched.
-
-    Against steps this long the engine's fitted fixed costs are nothing. Its version is pinned, for its block size.
-    """
+def toy_deployment(hardware: Hardware = HOTPLATE) -> Deployment:
+    """Against steps this long the engine's fixed costs are nothing. Its version is pinned, for its block size."""
     model = model_from_config(json.dumps(_TOY_CONFIG), "Crumb")
-    hardware = Hardware("Hotplate", memory_gb=2.2, bandwidth_gb_s=20, tflops_16=6, tflops_8=12)
     return Deployment(model, hardware, engine="vllm", engine_version="0.20", usd_per_hour=0.25)
 
 
@@ -77,11 +85,15 @@ def light(base: Deployment, settings: Settings, longest: tuple[int, int], *, mad
         max_num_seqs=settings.burners,
         batching=settings.batching,
     )
-    started = set_up(deployment, longest_input=longest[0], longest_tokens=longest[1])
+    started = plain = set_up(deployment, longest_input=longest[0], longest_tokens=longest[1])
+    if settings.guesses:
+        deployment = deployment.replace(speculative="eagle3", speculative_tokens=settings.guesses)
+        started = set_up(deployment, longest_input=longest[0], longest_tokens=longest[1])
     limits, memory = started.limits, started.memory
     if made_up:
         # A real runtime's own gigabytes would not fit on the toy, so all that the weights leave is the pool.
-        weights_gib = deployment.stored.total_bytes / units.GIB
+        drafter = drafter_of(deployment)
+        weights_gib = (deployment.stored.total_bytes + (drafter.held_bytes if drafter else 0)) / units.GIB
         space = Space(memory.total_gib, weights_gib, memory.total_gib - weights_gib)
         limits = replace(limits, pool=replace(limits.pool, size_bytes=int(space.pool_gib * units.GIB)))
     elif started.problem:
@@ -95,7 +107,7 @@ def light(base: Deployment, settings: Settings, longest: tuple[int, int], *, mad
     if settings.cache == "off":
         # A prompt can be split over steps only if its first part is kept.
         limits = replace(limits, pool=_NO_POOL, max_batched_tokens=settings.burners * longest[1])
-    return Stove(settings, limits, started.cost, space)
+    return Stove(settings, limits, started.cost, space, plain.cost)
 
 
 def _format(base: Deployment, bits: int) -> str:

@@ -10,6 +10,7 @@ _PHRASES: dict[str, Callable[[Any], str]] = {
     "batching": "{} batching".format,
     "cache": {"on": "the cache on", "off": "no cache"}.__getitem__,
     "bits": "{}-bit weights".format,
+    "guesses": lambda guesses: f"{guesses or 'no'} guesses",
     "rate": lambda rate: f"{rate:g} order{'s' * (rate != 1)} a second",
     "input_tokens": lambda tokens: f"prompts of {plural(tokens, 'token')}",
     "output_tokens": lambda tokens: f"answers of {plural(tokens, 'token')}",

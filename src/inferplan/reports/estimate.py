@@ -80,7 +80,8 @@ def _why(result: Estimate) -> Section:
 def _playback(result: Estimate, ttft_ms: float, tpot_ms: float) -> Section:
     caption = (
         f"A pause of {units.duration(ttft_ms)} while prefill reads {units.plural(result.input_tokens, 'token')}, "
-        f"then {units.plural(result.output_tokens, 'token')} one by one. The words are filler."
+        f"then {units.plural(result.output_tokens, 'token')} "
+        f"{'at their mean pace' if result.deployment.speculation else 'one by one'}. The words are filler."
     )
     return Section("One request, at its predicted pace", [Playback(ttft_ms, tpot_ms, result.output_tokens, caption)])
 

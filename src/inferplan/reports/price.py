@@ -7,7 +7,7 @@ from inferplan.answers.attribution import attributed
 from inferplan.answers.price import Price, points_of
 from inferplan.answers.price_points import Point
 from inferplan.charts.price import cost_curves, throughput_curves
-from inferplan.notes import Note, setting
+from inferplan.notes import Note, kind_of, setting
 from inferplan.reports import deployments, misses
 from inferplan.reports.model import (
     Block,
@@ -227,13 +227,20 @@ def side_by_side(results: Sequence[Price], alerts: Sequence[str] = ()) -> Report
             *other_charts,
         ],
         evidence={name: price.evidence for name, price in prices.items()},
-        warnings=attributed({name: price.warnings for name, price in prices.items()}),
+        warnings=_warnings(prices),
         notes=[
             *_load_notes(first),
             *attributed({name: price.notes for name, price in prices.items()}),
             *deployments.price_notes([price.deployment for price in results]),
         ],
     )
+
+
+def _warnings(prices: Mapping[str, Price]) -> list[str]:
+    """Whether speculation pays is each deployment's own, so one's verdict cannot stand for another's."""
+    own = {name: [each for each in price.warnings if kind_of(each) == "break_even"] for name, price in prices.items()}
+    rest = {name: [each for each in price.warnings if each not in own[name]] for name, price in prices.items()}
+    return [*attributed(rest), *(f"({name}) " + each for name, verdicts in own.items() for each in verdicts)]
 
 
 def _hourly(price: Price) -> str:

@@ -13,7 +13,7 @@ from inferplan.web import api, forms
 router = APIRouter(prefix="/api/kitchen")
 
 _MOST_CHANGES = 601  # one in each tenth of a second
-_TYPES = {"burners": "whole", "batching": "text", "cache": "text", "bits": "whole"}
+_TYPES = {"burners": "whole", "batching": "text", "cache": "text", "bits": "whole", "guesses": "whole"}
 _CONTROLS = [Setting(key, kind, "") for key, kind in _TYPES.items()]
 _FREE_PLAY = pick("model", "hardware", "rate", "input_tokens", "output_tokens")
 _FREE_DEFAULTS = {"model": "llama-3.1-8b", "hardware": "rtx-4090", "rate": 5, "input_tokens": 500, "output_tokens": 200}

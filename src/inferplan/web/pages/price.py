@@ -14,7 +14,9 @@ from inferplan.web.forms import Arguments, Context
 from inferplan.web.workers import Progress
 
 _FIELDS = [*forms.fields_of(price.SETTINGS), forms.CONFIG]
-_OWN = ("hardware", "model", "weights", "engine", "tp", "usd_per_hour", *(row.key for row in settings.HARDWARE_FIGURES))
+_OWN: tuple[str, ...] = ("hardware", "model", "weights", "engine", "speculative", "draft_model", "tp", "usd_per_hour")
+_OWN += tuple(row.key for row in settings.HARDWARE_FIGURES)
+_SPECULATION = [row.key for row in settings.in_groups("speculation")]  # turning it off says that they go
 _SUFFIXES = [f".{place}" for place in range(2, limits.COMPARED_DEPLOYMENTS + 1)]
 
 
@@ -42,7 +44,8 @@ def answer(values: Arguments, context: Context, progress: Progress) -> pages.Rep
 
 def _not_shared(asks: dict[str, Arguments]) -> Iterator[str]:
     for suffix, ask in asks.items():
-        if left := [setting(key) for key in asks[""] if key not in ask and key != forms.CONFIG.key]:
+        unsaid = {forms.CONFIG.key, *(_SPECULATION if "speculative" not in ask else ())}
+        if left := [setting(key) for key in asks[""] if key not in ask and key not in unsaid]:
             yield Note("not_carried", f"Deployment {suffix[1:]} goes without the first one's {units.listing(left)}.")
 
 
@@ -51,10 +54,13 @@ def _each_deployment(values: Arguments) -> dict[str, Arguments]:
     first = forms.read(values, _FIELDS)
     asks = {"": first}
     for suffix, texts in others.items():
+        is_off = texts["speculative"] == "off"
         with _blaming(suffix):
-            own = forms.read(texts, _FIELDS)
+            own = forms.read(texts | {"speculative": None} if is_off else texts, _FIELDS)
+        if is_off:
+            own["speculative"] = None
         if own:
-            asks[suffix] = price.varied(first, own)
+            asks[suffix] = {key: value for key, value in price.varied(first, own).items() if value is not None}
             if "model" in own:
                 asks[suffix].pop("config", None)
     return asks

@@ -75,6 +75,47 @@ export const deploymentFields = (settings) => [
   settings.field("engine"),
 ];
 
+export const NO_SPECULATION = "No speculative decoding";
+export const METHODS = [
+  { value: "mtp", label: "MTP: the model's own head" },
+  { value: "eagle3", label: "EAGLE3: a separate head" },
+  { value: "draft", label: "A smaller model" },
+  { value: "ngram", label: "N-gram lookup" },
+];
+
+/** An empty box shows the acceptance length that the answer assumed. A Price page has a result for each deployment. */
+export function showAssumedAcceptance({ form, answer }) {
+  const box = form.element.elements.acceptance_length;
+  const blank = box.placeholder;
+  form.element.addEventListener("input", () => (box.placeholder = blank));
+  answer.element.addEventListener("answered", ({ detail: { values, reply } }) => {
+    const assumed = !values.acceptance_length && [reply.result].flat()[0]?.deployment?.acceptance_length;
+    box.placeholder = assumed ? `${blank}: ${assumed.toFixed(1)}` : blank;
+  });
+}
+
+/** The method, and once there is one, its settings. */
+export function speculationFields(settings) {
+  const methods = METHODS.map(({ value }) => value);
+  const picker = modelPicker(settings.choices, {
+    name: "draft_model",
+    label: settings.take("draft_model").label,
+    placeholder: "A small one of the same family",
+  });
+  const hint = "Tokens that a round yields, from 1 to one more than are drafted. Your engine logs it.";
+  return [
+    select("speculative", settings.take("speculative").label, METHODS, NO_SPECULATION, { wide: true }),
+    when("speculative", "draft", picker),
+    when(
+      "speculative",
+      methods,
+      settings.field("speculative_tokens"),
+      settings.field("text_kind"),
+      settings.field("acceptance_length", { wide: true, hint }),
+    ),
+  ];
+}
+
 export const lengthFields = (settings, options = {}) => [
   settings.slider("input_tokens", INPUT_STOPS, options),
   settings.slider("output_tokens", OUTPUT_STOPS, options),

@@ -38,20 +38,38 @@ export function mayEnd(parent, { because, agree }) {
   });
 }
 
+/** Each of `points` is a column: its `count` of `things`, its `value`, and whether it is `good`, which `praise` says. */
+function columns(title, points, { things, praise, spell, goal, goalLabel = `goal ${spell(goal)}` }) {
+  const most = Math.max(...points.map(({ value }) => value));
+  const column = ({ count, value, good }) =>
+    h(
+      "li",
+      { class: good && "passes", title: spell(value) },
+      h("i", { style: `height: ${percent(value / most)}` }),
+      h("span", {}, count, h("span", { class: "unseen" }, ` ${things}: ${spell(value)}${good ? `, ${praise}` : ""}`)),
+    );
+  const line = h("u", { style: `bottom: ${percent(goal / most)}`, "data-label": goalLabel });
+  return h("figure", {}, h("figcaption", {}, title), h("div", {}, h("ol", {}, points.map(column)), line));
+}
+
+/** What guessing gains, from a quiet kitchen to a packed one. */
+function gains({ guesses, speed_ups }) {
+  const points = speed_ups.map((value, place) => ({ count: place + 1, value, good: value > 1 }));
+  const spell = (speedUp) => `${figure(speedUp)} times as fast`;
+  const options = { things: "cooking", praise: "helps", spell, goal: 1, goalLabel: "with no guesses" };
+  return h(
+    "div",
+    { class: "tradeoffs gains" },
+    columns(`Speed with ${guesses} guesses, by orders cooking`, points, options),
+    h("p", {}, h("span", { class: "k-key passes" }, "guessing helps")),
+  );
+}
+
 /** A whole shift at each number of burners: speed falls as the price does. */
 function tradeoffs({ debrief, least_tok_s, most_usd_per_m }) {
-  const points = debrief.tradeoffs;
   function chart(title, key, goal, spell) {
-    const most = Math.max(...points.map((point) => point[key]));
-    const column = (point) =>
-      h(
-        "li",
-        { class: point.passed && "passes", title: spell(point[key]) },
-        h("i", { style: `height: ${percent(point[key] / most)}` }),
-        h("span", {}, point.burners, h("span", { class: "unseen" }, ` burners: ${spell(point[key])}${point.passed ? ", passes" : ""}`)),
-      );
-    const line = h("u", { style: `bottom: ${percent(goal / most)}`, "data-label": `goal ${spell(goal)}` });
-    return h("figure", {}, h("figcaption", {}, title), h("div", {}, h("ol", {}, points.map(column)), line));
+    const points = debrief.tradeoffs.map((each) => ({ count: each.burners, value: each[key], good: each.passed }));
+    return columns(title, points, { things: "burners", praise: "passes", spell, goal });
   }
   return h(
     "div",
@@ -65,7 +83,7 @@ function tradeoffs({ debrief, least_tok_s, most_usd_per_m }) {
 export function debriefing(run, { next, again }) {
   const { passed, headline, findings, lesson, advice, retries } = run.debrief;
   const onward = passed && next;
-  const retry = ({ label, fields }) => h("button", { class: "button small", type: "button", onclick: () => again(fields) }, label);
+  const retry = ({ label, fields, changes }) => h("button", { class: "button small", type: "button", onclick: () => again(fields, changes) }, label);
   return h(
     "section",
     { class: `debrief ${passed ? "passed" : "failed"}` },
@@ -80,6 +98,7 @@ export function debriefing(run, { next, again }) {
     h("div", {}, h("h3", {}, "In your run"), h("ul", {}, findings.map((finding) => h("li", {}, finding)))),
     h("div", {}, h("h3", {}, run.shift.key === "free" ? "What next" : "Why"), h("p", {}, lesson)),
     run.debrief.tradeoffs.length > 0 && tradeoffs(run),
+    run.debrief.gains && gains(run.debrief.gains),
     h(
       "footer",
       {},

@@ -41,13 +41,13 @@ export class Game {
     return { ...this.#accepted, ...this.#accepted.changes.at(-1) };
   }
 
-  /** Goes back to before opening. */
-  prepare(setup, settings) {
+  /** Goes back to before opening. `changes` are those of a replay, which the player's own first change ends. */
+  prepare(setup, settings, changes = []) {
     this.ready = this.hurried = false;
     this.tick = this.#ticks = 0;
     this.#accepted = null;
     this.#enter("briefing");
-    return this.#ask({ ...setup, ...settings, changes: [], debrief: false });
+    return this.#ask({ ...setup, ...settings, changes, debrief: false });
   }
 
   /** New settings count from the next tick, so nothing that was shown changes. While paused, they show at once. */

@@ -1,4 +1,5 @@
-// The burners, seen from above. A pan holds a dot for each token of its order, and each step fills one more.
+// The burners, seen from above. A pan holds a dot for each token of its order, and each step fills one more,
+// or with guesses a few.
 import { h } from "../dom.js";
 import { icon, move, svg, write } from "./shapes.js";
 
@@ -21,7 +22,15 @@ class Burner {
   #raw = svg("path", { class: "raw" });
   #cooked = svg("path", { class: "cooked" });
   #fresh = svg("path", { class: "fresh" });
-  #pan = svg("g", { class: "pan" }, svg("path", { class: "grip", d: "M27 27l17 17" }), svg("circle", { r: 37 }), this.#raw, this.#cooked, this.#fresh);
+  #guessed = svg("path", { class: "guessed" });
+  #timer = svg("circle", { class: "timer", r: 37, pathLength: 1 });
+  #pan = svg(
+    "g",
+    { class: "pan" },
+    svg("path", { class: "grip", d: "M27 27l17 17" }),
+    svg("circle", { r: 37 }),
+    [this.#timer, this.#raw, this.#guessed, this.#cooked, this.#fresh],
+  );
   #label = h("span");
   element = h(
     "div",
@@ -38,9 +47,11 @@ class Burner {
     this.#label,
   );
 
-  draw(pan, state, { orders, dots, perDot }, animated) {
+  draw(pan, state, { orders, dots, perDot }, guesses, animated) {
     if (this.element.dataset.state !== state) this.element.dataset.state = state;
-    const [order = null, tokens] = pan ?? [];
+    const [order = null, tokens, , timeLeft = null] = pan ?? [];
+    this.#timer.style.strokeDasharray = `${timeLeft ?? 0} 1`;
+    this.element.classList.toggle("late", timeLeft === 0);
     if (order !== this.order && pan) {
       this.#filled = -1;
       this.#raw.setAttribute("d", dots.slice(0, Math.ceil(orders[order] / perDot)).join(""));
@@ -49,9 +60,11 @@ class Burner {
     this.order = order;
     write(this.#label, pan ? (tokens ? `${tokens}/${orders[order]}` : "reading") : state === "off" ? "off" : "idle");
     const filled = Math.ceil(tokens / perDot);
+    const guessed = guesses && state === "cooking" ? dots.slice(filled, Math.min(filled + guesses, orders[order])) : [];
+    this.#guessed.setAttribute("d", guessed.join(""));
     if (!pan || filled === this.#filled) return;
     this.#cooked.setAttribute("d", dots.slice(0, filled).join(""));
-    this.#fresh.setAttribute("d", dots[filled - 1] ?? "");
+    this.#fresh.setAttribute("d", dots.slice(guesses && this.#filled > 0 ? this.#filled : filled - 1, filled).join(""));
     this.#filled = filled;
   }
 
@@ -68,9 +81,19 @@ export class Hob {
   #count = h("span");
   #status = h("p", { class: "k-status" });
   #scale = h("span", { class: "k-key" });
-  element = h("section", { class: "hob" }, h("header", {}, h("h3", {}, "Burners"), this.#count, this.#scale), this.#grid, this.#status);
+  #guessKey = h("span", { class: "k-key guesses" });
+  #timeKey = h("span", { class: "k-key timer" });
+  element = h(
+    "section",
+    { class: "hob" },
+    h("header", {}, h("h3", {}, "Burners"), this.#count, this.#scale, this.#guessKey, this.#timeKey),
+    this.#grid,
+    this.#status,
+  );
 
-  load({ orders, fates }) {
+  load({ orders, fates, within_s, shift }) {
+    write(this.#guessKey, shift.controls.guesses ? "a guess" : "");
+    write(this.#timeKey, within_s ? "time left" : "");
     const longest = Math.max(...orders);
     const perDot = Math.ceil(longest / MOST_DOTS);
     this.menu = { orders, fates, perDot, dots: spiral(Math.ceil(longest / perDot)) };
@@ -88,7 +111,7 @@ export class Hob {
       const [fate, settled] = this.menu.fates[burner.order] ?? [];
       if (animated && settled <= tick) burner.sendOff(fate === "served");
       const busy = pan && (pan[1] && stove.cache === "on" ? "cooking" : "reading");
-      burner.draw(pan, busy || (place >= stove.burners ? "off" : holdup ? "wasted" : "idle"), this.menu, animated);
+      burner.draw(pan, busy || (place >= stove.burners ? "off" : holdup ? "wasted" : "idle"), this.menu, stove.guesses, animated);
     }
     write(this.#count, `${cooking} of ${stove.burners} cooking`);
     write(this.#status, status);

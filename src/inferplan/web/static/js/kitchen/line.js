@@ -8,13 +8,15 @@ export class Line {
   #tickets = new Map();
   #rail = h("div", { class: "rail", "aria-hidden": "true" });
   #count = h("span");
-  element = h("section", { class: "line" }, h("header", {}, h("h3", {}, "The line"), this.#count), this.#rail);
+  #news = h("p", { class: "k-news" });
+  element = h("section", { class: "line" }, h("header", {}, h("h3", {}, "The line"), this.#count, this.#news), this.#rail);
 
   load(run) {
     this.run = run;
   }
 
-  draw({ line, waiting }, tick, animated) {
+  draw({ line, waiting, news }, tick, animated) {
+    write(this.#news, news);
     const here = new Set(line.map(([order]) => order));
     for (const [order, ticket] of this.#tickets) {
       if (here.has(order)) continue;

@@ -25,7 +25,7 @@ export class Meters {
   #diner = gauge("Each diner", "tok/s");
   #cost = gauge("Cost so far", "/M tokens");
   #memory = meter("Memory", "GiB", ["runtime", "weights", "cache"]);
-  #time = meter("One step", "in ms", ["weights", "cache", "prompts"]);
+  #time = meter("One step", "in ms", ["weights", "cache", "prompts", "guesses"]);
   element = h(
     "div",
     { class: "meters" },
@@ -62,7 +62,7 @@ export class Meters {
     this.#memory.parts[2].replaceChildren(...slices.map((share) => h("i", { style: `flex: ${100 * share}` })));
   }
 
-  #read({ step_ms, tok_s, diner_tok_s, usd_per_m, kv_gib, step_parts_ms: [weights, cache, prompts] }, stove) {
+  #read({ step_ms, tok_s, diner_tok_s, usd_per_m, kv_gib, step_parts_ms: [weights, cache, prompts, guesses] }, stove) {
     const { least_tok_s, most_usd_per_m } = this.run;
     const cached = stove.cache === "on";
     write(this.#step.value, step_ms ? figure(step_ms) : "–");
@@ -78,8 +78,15 @@ export class Meters {
       `weights ${figure(stove.weights_gib)}`,
       cached ? `KV cache ${figure(kv_gib)} of ${figure(stove.pool_gib)}` : "KV cache off",
     ];
-    const [shared, own, read] = [weights, cache, Math.abs(prompts)].map((ms) => (step_ms ? ` ${figure(+ms.toFixed(ms < 10 ? 1 : 0))}` : ""));
-    const time = [`weights, read once${shared}`, cached ? `caches${own}` : "", `${cached ? "prompts" : "redoing contexts"}${read}`];
+    const [shared, own, read, checked] = [weights, cache, Math.abs(prompts), guesses].map((ms) => (step_ms ? ` ${figure(+ms.toFixed(ms < 10 ? 1 : 0))}` : ""));
+    // On the GPU that guesses, what more orders add to a step is arithmetic.
+    const guessing = Boolean(this.run.shift.controls.guesses);
+    const time = [
+      `weights, read once${shared}`,
+      cached ? `${guessing ? "more orders" : "caches"}${own}` : "",
+      `${cached ? "prompts" : "redoing contexts"}${read}`,
+      guessing ? `guesses${checked}` : "",
+    ];
     memory.forEach((text, place) => write(this.#memory.keys[place], text));
     time.forEach((text, place) => write(this.#time.keys[place], text));
   }

@@ -12,6 +12,7 @@ const CONTROLS = {
   batching: (choices) => segments("batching", "Batching", labelled(choices, capitalized)),
   cache: (choices) => segments("cache", "KV cache", labelled(choices, capitalized)),
   bits: (choices) => segments("bits", "Weights", labelled(choices, (bits) => `${bits}-bit`)),
+  guesses: (choices) => segments("guesses", "Guesses in a step (draft tokens)", labelled(choices, (guesses) => String(guesses || "None"))),
 };
 
 const isTyped = ({ type, name }) => type === "text" && Boolean(name);

@@ -1,5 +1,5 @@
 import { fold } from "../fields.js";
-import { deploymentFields, lengthFields } from "../groups.js";
+import { deploymentFields, lengthFields, showAssumedAcceptance, speculationFields } from "../groups.js";
 import { cuePlayback } from "../playback.js";
 import { Settings } from "../settings.js";
 import { tool } from "../tool.js";
@@ -17,9 +17,11 @@ export function mount(root, page) {
       deploymentFields(settings),
       lengthFields(settings),
       settings.slider("batch", [1, 2, 4, 8, 16, 32, 64, 128, 256, 512]),
+      speculationFields(settings),
       fold("More settings", settings.field("cached_tokens", { wide: true }), settings.titled()),
     ],
   });
   estimate.answer.element.addEventListener("answered", () => cuePlayback(root));
+  showAssumedAcceptance(estimate);
   return estimate;
 }

@@ -19,10 +19,12 @@ export async function mount(root, page) {
   const problem = h("p", { class: "k-problem", role: "alert" });
   const game = new Game({ onTick, onPhase, onRun, onRefusal });
   const panel = new Panel(page.choices, { onSetting, onSetup });
-  const stage = new Stage({ pause: () => game.toggle(), hurry: () => game.hurry(), skip: () => game.skip(), restart: prepare });
+  const stage = new Stage({ pause: () => game.toggle(), hurry: () => game.hurry(), skip: () => game.skip(), restart: () => prepare() });
   let shift = null;
   let brief = null;
   let told = 0;
+  let heard = "";
+  let script = []; // the changes of a replay that are still to come
 
   const intro = h("header", { class: "intro" }, h("h1", {}, "The Kitchen"), h("p", {}, "Run a GPU for one busy minute."));
   root.append(h("div", { class: "kitchen" }, intro, tabs, panel.element, h("div", { class: "k-main" }, problem, stage.element), voice));
@@ -31,9 +33,10 @@ export async function mount(root, page) {
   const fields = () => ({ shift: shift.key, ...panel.setup(), ...panel.settings() });
   const address = () => page.remember(fields(), { replace: true });
 
-  function prepare() {
+  function prepare(changes = []) {
     address();
-    return game.prepare({ shift: shift.key, ...panel.setup() }, panel.settings());
+    script = [...changes];
+    return game.prepare({ shift: shift.key, ...panel.setup() }, panel.settings(), changes);
   }
 
   /** Puts the fields back to what is being played. */
@@ -46,6 +49,7 @@ export async function mount(root, page) {
     if (!panel.settings().burners) panel.set({ burners: game.underway ? game.fields.burners : shift.opening.burners });
     if (game.phase === "briefing") return prepare();
     address();
+    script = [];
     if (game.underway) game.change(panel.settings());
   }
 
@@ -73,9 +77,9 @@ export async function mount(root, page) {
     return agreed;
   }
 
-  async function again(changes = {}) {
-    panel.set(changes);
-    await prepare();
+  async function again(settings = {}, changes = []) {
+    panel.set(settings);
+    await prepare(changes);
     game.start();
   }
 
@@ -95,13 +99,20 @@ export async function mount(root, page) {
   }
 
   function onTick(tick) {
+    while (script[0]?.at_s * game.run.ticks_per_s <= tick) {
+      panel.set(script.shift());
+      address();
+    }
     stage.draw(tick, game.phase === "playing");
-    const { served, lost, waiting, status } = game.run.frames[tick];
+    const { served, lost, waiting, status, news } = game.run.frames[tick];
     const period = Math.floor(tick / game.run.ticks_per_s / TELL_EVERY_S);
     if (period > told && game.phase === "playing") {
       voice.textContent = `${game.secondsLeft} seconds left. ${served} served, ${lost} lost, ${waiting} in the line. ${status}`;
     }
-    told = period;
+    // A countdown is told once, as it starts.
+    const gist = news.replace(/\d+/, "");
+    if (gist && gist !== heard && game.phase === "playing") voice.textContent = `${news}. ${status}`;
+    [told, heard] = [period, gist];
   }
 
   function onPhase() {

@@ -1,11 +1,14 @@
 import { h } from "../dom.js";
 import { changed, fold, group, select, text, when } from "../fields.js";
 import { deploymentFields, lengthFields, tierField, TIERS } from "../groups.js";
+import { METHODS, NO_SPECULATION, showAssumedAcceptance, speculationFields } from "../groups.js";
 import { speedHandle } from "../handle.js";
 import { hardwarePicker, modelPicker } from "../picker.js";
 import { Settings } from "../settings.js";
 import { CUSTOM } from "../ties.js";
 import { tool } from "../tool.js";
+
+const OFF = { value: "off", label: NO_SPECULATION };
 
 /** Fields for further deployments, each shown once it is asked for or filled in. */
 function comparedFields(choices) {
@@ -28,6 +31,12 @@ function comparedFields(choices) {
       own("weights"),
       own("engine"),
       modelPicker(choices, { name: `model.${place}`, placeholder: same }),
+      select(`speculative.${place}`, rowOf("speculative").label, [OFF, ...METHODS], same, { wide: true }),
+      when(
+        `speculative.${place}`,
+        "draft",
+        modelPicker(choices, { name: `draft_model.${place}`, label: rowOf("draft_model").label, placeholder: same }),
+      ),
       own("tp", "Automatic"),
       own("usd_per_hour", "Automatic"),
     );
@@ -84,11 +93,13 @@ export function mount(root, page) {
         label: "Target: tok/s for each user",
         placeholder: "None",
       }),
+      speculationFields(settings),
       comparedFields(page.choices),
       fold("More about the target", tierField(settings, TIERS, "None"), settings.rest("target"), settings.rest("load")),
       fold("More settings", settings.titled()),
     ],
   });
+  showAssumedAcceptance(price);
   const place = speedHandle((speed) => price.change({ tok_s: speed }, "tok_s"));
   root.addEventListener("drawn", ({ target, detail }) => {
     if (target === root.querySelector(".chart")) place(target, detail, Number(price.form.values().tok_s) || null);

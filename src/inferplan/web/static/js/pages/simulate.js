@@ -1,6 +1,6 @@
 import { fold, segments, when } from "../fields.js";
 import { deploymentFields, lengthModes, lengthsFor, sourceFields } from "../groups.js";
-import { tierField, TIERS, trafficFold } from "../groups.js";
+import { showAssumedAcceptance, speculationFields, tierField, TIERS, trafficFold } from "../groups.js";
 import { Settings } from "../settings.js";
 import { tool } from "../tool.js";
 
@@ -50,6 +50,7 @@ export function mount(root, page) {
       settings.field("requests"),
       settings.field("replicas"),
       tierField(settings, TIERS, "None"),
+      speculationFields(settings),
       segments("compare", "Side by side", comparisons),
       trafficFold(settings, settings.rest("start")),
       fold("Your own target", settings.rest("target")),
@@ -63,5 +64,6 @@ export function mount(root, page) {
   const own = form.element.querySelector("[name=pace][value=own]");
   const rename = () => (own.nextSibling.data = OWN_PACES[form.values().source] ?? "All at once");
   own.addEventListener("filled", rename);
+  showAssumedAcceptance(simulate);
   return simulate;
 }
