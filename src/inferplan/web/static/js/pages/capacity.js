@@ -1,7 +1,7 @@
 import { h } from "../dom.js";
 import { fold, segments, when } from "../fields.js";
 import { deploymentFields, lengthModes, lengthsFor, sourceFields } from "../groups.js";
-import { tierField, TIERS, trafficFold } from "../groups.js";
+import { showAssumedAcceptance, speculationFields, tierField, TIERS, trafficFold } from "../groups.js";
 import { Settings } from "../settings.js";
 import { tool } from "../tool.js";
 
@@ -19,7 +19,7 @@ export function mount(root, page) {
     "It raises the load until the target is missed, then tries other layouts, formats, batch limits, routers and " +
     "drafters on the same GPUs.";
   settings.take("requests");
-  return tool(root, page, {
+  const capacity = tool(root, page, {
     title: "Capacity",
     about: "How much more can your GPUs carry?",
     path: "/api/capacity",
@@ -43,6 +43,7 @@ export function mount(root, page) {
       deploymentFields(settings),
       settings.field("tp"),
       settings.field("replicas"),
+      speculationFields(settings),
       sourceFields(settings),
       when(
         "source",
@@ -58,4 +59,6 @@ export function mount(root, page) {
       fold("More settings", settings.titled()),
     ],
   });
+  showAssumedAcceptance(capacity);
+  return capacity;
 }
