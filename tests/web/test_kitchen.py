@@ -81,6 +81,7 @@ def test_a_replay_changes_the_guesses_for_the_player_and_earlier_passes_stay(pag
     page.evaluate("localStorage.setItem('inferplan-kitchen-passed', '1,2,3,4')")
     visit(page, "shift=5")
     expect(page.locator(".shifts a.passed")).to_have_count(4)
+    expect(page.get_by_role("link", name="Free play")).to_be_in_viewport(ratio=1)
     close_early(page)
     expect(page.locator(".gains li")).to_have_count(16)
     press(page, "Watch that replay")
