@@ -6,7 +6,8 @@ import pytest
 from command_line import run
 from metrics_samples import SGLANG, dump_of, log_of, vllm_dump
 
-from inferplan import Deployment, InferplanError, Workload, simulate
+from inferplan import SLO, Deployment, InferplanError, Workload, simulate
+from inferplan.answers.observed import missed_in_metrics
 from inferplan.notes import kind_of
 from inferplan.profiles import Profile
 
@@ -76,6 +77,36 @@ def test_latencies_whose_load_cannot_be_simulated_stand_alone(tmp_path, dump, wi
     (tmp_path / "dump").write_text(dump)
     result = simulate(SERVER, Workload.from_metrics(tmp_path / "dump", window=window).with_load(requests=20))
     assert (result.observed.latencies["ttft_ms"].predicted, kind in kinds(result)) == (None, True)
+
+
+@pytest.mark.parametrize(
+    ("slow", "slo", "is_missed"),
+    [
+        (5, SLO(ttft_ms=1000), True),
+        (5, SLO(ttft_ms=1100), False),  # within their bucket, so nothing is proven
+        (5, SLO(ttft_ms=1000, percentile=90), False),
+        (20, SLO(ttft_ms=1000, percentile=95), True),
+        (20, SLO(ttft_ms=1000, percentile=30), False),
+    ],
+)
+def test_a_target_that_the_real_server_missed_is_told_from_its_buckets(tmp_path, slow, slo, is_missed):
+    fast = vllm_dump([(100, 10)] * (100 - slow), ttft_s=0.05)
+    (tmp_path / "dump").write_text(fast + vllm_dump([(100, 10)] * slow, ttft_s=2, labels='engine="1",model_name="m"'))
+    assert bool(list(missed_in_metrics(Workload.from_metrics(tmp_path / "dump"), slo))) == is_missed
+
+
+@pytest.mark.parametrize(
+    ("times", "sign"),
+    [
+        ({"ttft_s": 30, "queue_s": 29}, "was overloaded"),
+        ({"ttft_s": 2}, "missed this target"),
+        ({"ttft_s": 0.4}, "was slower than predicted"),
+    ],
+)
+def test_capacity_gives_no_all_clear_against_the_metrics(tmp_path, times, sign):
+    (tmp_path / "dump").write_text(vllm_dump([(100, 10)] * 99, **times))
+    text = run("capacity llama-3.1-8b --on l4 --ttft-ms 1000 --window 1m --metrics", tmp_path / "dump").text
+    assert text.startswith("In doubt") and f"But the real server {sign}" in text
 
 
 def test_another_engine_and_another_pool_are_pointed_out(tmp_path):

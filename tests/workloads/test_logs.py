@@ -169,6 +169,7 @@ def test_exports_as_people_save_them():
     for text in (f"{header.upper()}\n{body}", f"{header.replace('_', ' ')}\n{body}Total,,,,,,,12800,680,,,\n"):
         assert rows(read(text)) == EXPECTED
     assert rows(read(LOGS["bedrock"].replace("\n", ""))) == EXPECTED
+    assert rows(read(f"// Monday\n```json\n{LOGS['langfuse']}\n```\n")) == EXPECTED
     quoted = [json.loads(line, parse_int=str) for line in LOGS["codex"].splitlines()]
     assert rows(read(lines(quoted))) == EXPECTED
     assert tokens(

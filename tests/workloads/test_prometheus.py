@@ -10,16 +10,19 @@ import socket
 import subprocess
 import time
 import urllib.request
+from collections import defaultdict
 from contextlib import contextmanager, suppress
 from itertools import accumulate
 
 import httpx
 import pytest
 from command_line import run
+from metrics_samples import dump_of
 
-from inferplan import Deployment, InferplanError, Workload
+from inferplan import Deployment, InferplanError, Workload, calibrate, simulate
 from inferplan.mock import MockServer
 from inferplan.notes import kind_of
+from inferplan.profiles import Profile
 
 DAY = 86_400
 START = 1_767_225_600  # 2026-01-01
@@ -189,6 +192,25 @@ def test_a_real_day_in_ten_minute_samples_is_sized_for_its_heaviest_tokens(corpu
     assert (workload.observed.rate, max(workload.rate_curve.rates)) == pytest.approx((16.0, 42.5), rel=0.03)
     heaviest = max(rate * (prompt + 10 * answer) for rate, prompt, answer in rows) / (1268 + 10 * 1527)
     assert workload.rate == pytest.approx(heaviest, rel=0.03)
+
+
+def test_calibrate_learns_from_the_loads_of_a_range(tmp_path):
+    default = Deployment("llama-3.1-8b", "h100")
+    slow = default.replace(profile=Profile(factors={"bandwidth": 0.85, "matmul": 0.8, "layer_time": 1.6}))
+    gains = defaultdict(list)
+    for rate in (2, 16, 8):  # for twenty minutes each
+        served = simulate(slow, Workload(700, 30, rate=rate, spread=0.4, requests=600), steady=True)
+        for line in dump_of(served, tmp_path / "dump")["source"].read_text().splitlines():
+            name, _, total = line.rpartition(" ")
+            gains[name] += [float(total) * 60 / served.duration_s] * 20
+    backfill(tmp_path, {name: counter(each) for name, each in gains.items()}, 60)
+    with prometheus(tmp_path) as address:
+        result = calibrate(Workload.from_metrics(address, end=START + DAY), hardware="h100")
+    unseen = Workload(1500, 300, users=12, requests=36)
+    before, after, real = (
+        simulate(each, unseen).tpot_ms.mean for each in (default, default.replace(profile=result.profile), slow)
+    )
+    assert len(result.runs) >= 3 and before < 0.85 * real and after == pytest.approx(real, rel=0.04)
 
 
 async def send(address, rate, lengths):

@@ -1,5 +1,6 @@
 """A prediction beside what the running deployment measured, under the same load and counted the same way."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
@@ -12,9 +13,9 @@ from inferplan.physics import start
 from inferplan.records import Record
 from inferplan.simulator.metrics import Latency, latency_of
 from inferplan.units import PS_PER_MS
-from inferplan.workloads import Workload
+from inferplan.workloads import SLO, Workload
 from inferplan.workloads.arguments import MAX_RATE, MIN_RATE
-from inferplan.workloads.observed import Observed, ObservedLatency
+from inferplan.workloads.observed import PERCENTS, Observed, ObservedLatency
 
 LATENCIES = ("ttft_ms", "queue_ms", "tpot_ms", "itl_ms", "e2e_ms")
 _REQUESTS = 3000
@@ -171,6 +172,7 @@ def _other_setup(deployment: Deployment, observed: Observed, pool: PoolCheck | N
 
 def _misses(run: Simulation, seen: Workload, observed: Observed) -> Iterator[Note]:
     """Where the server is outside the prediction's range."""
+    kind = "observed_differs"
     if run.overloaded and seen.metrics:
         problem = "The server kept up with a load that is predicted to overload it"
     elif seen.count < _ENOUGH_REQUESTS or not (ratios := dict(_outside(run, observed))):
@@ -178,9 +180,11 @@ def _misses(run: Simulation, seen: Workload, observed: Observed) -> Iterator[Not
     else:
         listed = units.listing([f"{units.figure(ratio)} times the predicted {name}" for name, ratio in ratios.items()])
         problem = f"The {'server' if seen.metrics else 'log'} shows {listed}, outside the prediction's range"
-        problem += ", so its real limit may be lower" if max(ratios.values()) > 1 else ""
+        if max(ratios.values()) > 1:
+            problem += ", so its real limit may be lower"
+            kind = "observed_slower" if seen.metrics else kind
     advice = "If this is the deployment that was measured, check its settings or run 'inferplan calibrate'."
-    yield Note("observed_differs", f"{problem}. {advice}")
+    yield Note(kind, f"{problem}. {advice}")
 
 
 def _outside(run: Simulation, observed: Observed) -> Iterator[tuple[str, float]]:
@@ -194,6 +198,18 @@ def _outside(run: Simulation, observed: Observed) -> Iterator[tuple[str, float]]
             low, high = run.evidence.range(metric, predicted.mean)
             if not low <= real.mean <= high:
                 yield words, real.mean / predicted.mean
+
+
+def missed_in_metrics(workload: Workload, slo: SLO) -> Iterator[Note]:
+    """Where the buckets prove it. They cannot for the async tier, whose requests may meet either of two limits."""
+    seen = next(iter(workload.as_observed()), None) if workload.metrics else None
+    percent = max((each for each in PERCENTS if each <= slo.percentile), default=None)
+    if seen is None or seen.count < _ENOUGH_REQUESTS or percent is None or slo.name == "async":
+        return
+    latencies = (getattr(seen.observed, name) for name in ("ttft_ms", "tpot_ms", "e2e_ms"))
+    buckets = (getattr(each, f"p{percent}", None) or (0.0, 0.0) for each in latencies)
+    if not slo.met_by(*(math.nextafter(low, math.inf) for low, _ in buckets)):  # a bucket leaves out its lower edge
+        yield Note("observed_missed", f"The real server missed this target over {_time_of(workload, seen)}.")
 
 
 def with_reality_check(run: Simulation) -> Simulation:

@@ -51,7 +51,7 @@ def report(result: Capacity) -> Report:
         deployments.subject(result.deployment),
         headline,
         verdicts=verdicts,
-        lead=[result.problem or "", *_at_risk(current), _best(result)],
+        lead=[result.problem or "", *_at_risk(result), _best(result)],
         alerts=[note for note in result.notes if kind_of(note) == "sharing_unknown"],
         figures=list(_figures(result, current)) if current else [],
         asked=deployments.asked(_load(result), result.slo),
@@ -78,11 +78,16 @@ def _headline(result: Capacity) -> tuple[list[Styled], list[Piece]]:
         return [bad("over capacity")], [*headline, ", which is ", strong(f"{current.headroom:.0%}"), f" of {load}"]
     if current.headroom == 1:
         return [caution("at capacity")], [*headline, f", which is {load}"]
-    return [good("within capacity")], [*headline, ", which is ", strong(_times(current.headroom)), f" {load}"]
+    verdict = caution("in doubt") if observed.contrary(result.warnings) else good("within capacity")
+    return [verdict], [*headline, ", which is ", strong(_times(current.headroom)), f" {load}"]
 
 
-def _at_risk(current: CapacityOption | None) -> Iterator[str]:
-    if current and current.headroom and current.ranges["headroom"][0] < 1 <= current.headroom:
+def _at_risk(result: Capacity) -> Iterator[str]:
+    if (current := result.current) is None or (current.headroom or 0) < 1:
+        return
+    if contrary := observed.contrary(result.warnings):
+        yield contrary
+    elif current.ranges["headroom"][0] < 1:
         yield "A real server could still miss: today's load is within the range of that limit"
 
 

@@ -1,11 +1,12 @@
 """Predicted beside observed, for any answer about a running deployment."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING
 
 from inferplan import units
 from inferplan.charts.observed import rate_over_time
+from inferplan.notes import kind_of
 from inferplan.reports.model import Block, Chart, Charts, Section, Table, Text
 from inferplan.reports.wording import optional
 
@@ -24,6 +25,11 @@ LATENCY_TITLES = {
 _OWN_TITLES = {"queue_ms": "Queue, once tokenized"}
 _HEADERS = ("", "Observed\nmean", "Predicted\nmean", "Off by", "Observed\np99", "Predicted\np99")
 _LEAST_MS = 1  # a share of less says nothing
+_CONTRARY = {
+    "metrics_overloaded": "was overloaded",
+    "observed_missed": "missed this target",
+    "observed_slower": "was slower than predicted",
+}
 
 
 def sections(check: "RealityCheck | None", workload: "Workload") -> Iterator[Block]:
@@ -47,6 +53,13 @@ def load_in_words(workload: "Workload") -> str:
     if metrics is None or workload.rate is None or workload.rate != metrics.rate:
         return "today's load"
     return f"the load {metrics.rate_words}" if metrics.curve else "the mean load"
+
+
+def contrary(warnings: Iterable[str]) -> str:
+    """What the metrics have against a prediction of headroom, or nothing."""
+    kinds = set(map(kind_of, warnings))
+    sign = next((words for kind, words in _CONTRARY.items() if kind in kinds), None)
+    return f"But the real server {sign}, so do not count on that headroom" if sign else ""
 
 
 def _latency_row(name: str, check: "LatencyCheck") -> list[Text]:

@@ -22,7 +22,8 @@ _DELIMITERS = ",;\t|"
 _COMMENT_MARKS = ("#", "//", "```")
 _LINE = re.compile(r"[^\n]*\n|[^\n]+")
 _DECODE = json.JSONDecoder().raw_decode
-_SPACE = re.compile(r"\s*")
+_FILLER = re.compile(rf"(?:\s++|(?:{'|'.join(_COMMENT_MARKS)})[^\n]*+)*+")  # around JSON documents
+_DOCUMENT = re.compile(_FILLER.pattern + r"(\[\s*[\[{\]]|\{\s*\n)")
 
 
 def read_table(text: str, name: str, named: Mapping[str, str]) -> Table:
@@ -50,7 +51,7 @@ def _checked(table: Table) -> Table:
 
 
 def _read_any(text: str, name: str, named: Mapping[str, str], head: list[tuple[int, str]]) -> Table:
-    if re.match(r"\s*(\[\s*[\[{\]]|\{\s*\n)", text):
+    if _DOCUMENT.match(text):
         return _read_json_document(text, name, named)
     best: tuple[tuple[int, int], int, list[str]] = ((-1, 0), 0, [])
     for number, line in head:
@@ -169,7 +170,7 @@ def _read_json_document(text: str, name: str, named: Mapping[str, str]) -> Table
 def _documents(text: str, name: str) -> Iterator[Any]:
     """Printed responses and joined downloads are several documents, one after another."""
     place = 0
-    while (place := _SPACE.match(text, place).end()) < len(text):  # type: ignore[union-attr]
+    while (place := _FILLER.match(text, place).end()) < len(text):  # type: ignore[union-attr]
         try:
             document, place = _DECODE(text, place)
         except json.JSONDecodeError as error:

@@ -25,7 +25,7 @@ _LEFT_OUT = {
     Skip.TOTAL: ("total_rows", "Left out {rows} of totals."),
     Skip.REPEAT: ("repeated_rows", "Left out {rows} whose tokens another row also counts."),
     Skip.ANSWERED_BY_GATEWAY: ("gateway_cache", "Left out {rows} that the gateway answered from its own cache."),
-    Skip.OTHER: ("other_rows", "Passed over {rows} with no request for text."),
+    Skip.OTHER: ("other_rows", "Passed over {rows} with no call that generates text."),
 }
 
 

@@ -10,7 +10,7 @@ from inferplan.answers.capacity.results import Capacity, CapacityOption
 from inferplan.answers.capacity.search import Search
 from inferplan.answers.capacity.variants import Changes, likely_load
 from inferplan.answers.launch.edited import own_launch
-from inferplan.answers.observed import reality_check
+from inferplan.answers.observed import missed_in_metrics, reality_check
 from inferplan.answers.plan.bounds import alone
 from inferplan.answers.plan.candidates import started_for
 from inferplan.answers.plan.demand import Demand, demand_of
@@ -85,6 +85,7 @@ def capacity(
         notes=(*_notes(workload, demand, margin), *steady_notes(loaded), *(observed.notes if observed else ())),
         warnings=(
             *_warnings(workload, loaded, slo),
+            *missed_in_metrics(workload, slo),
             *(observed.warnings if observed else ()),
             *given.warnings,
             *started.warnings,

@@ -121,7 +121,7 @@ def _overload(period: Period) -> str | None:
     if queue and e2e and queue.mean > max(_LONG_WAIT_S, e2e.mean - queue.mean):
         return f"requests waited {units.duration(1000 * queue.mean)} in the queue on average"
     if (backlog := period.growth("waiting")) > max(_LEAST_BACKLOG, _BACKLOG * period.arrived):
-        return f"the queue grew by {backlog:,.0f} requests"
+        return f"the queue grew {'to' if period.is_lifetime else 'by'} {backlog:,.0f} requests"
     if (refused := period.counted.total("refused") or 0) > _NOTABLE * period.arrived:
         return f"a limit on the queue turned away {refused:,.0f} requests, which the rate leaves out"
     return None
