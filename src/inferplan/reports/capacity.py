@@ -29,7 +29,6 @@ from inferplan.reports.wording import bad, caution, good, optional, ranged, stro
 
 _TO_START = {"checkpoint", "published", "launch"}  # kinds of note to read before running a command
 _CHANGE_WORDS: dict[str, Callable[[Any], str]] = {
-    "replicas": lambda count: units.plural(count, "replica"),
     "weights": "{} weights".format,
     "kv": "{} cache".format,
     "max_num_seqs": "{:,} sequences".format,
@@ -178,10 +177,22 @@ def _commands(result: Capacity, options: Mapping[str, CapacityOption]) -> Iterat
 def changes_in_words(option: CapacityOption) -> str:
     changes = option.changes
     words = [f"{key} {changes[key]}" for key in ("tp", "pp", "ep", "attention_dp") if key in changes]
+    words += _counts(option)
     words += [show(changes[key]) for key, show in _CHANGE_WORDS.items() if key in changes]
     if "speculative_tokens" in changes:
         words.append(each.describe() if (each := option.deployment.speculation) else "no speculation")
     return ", ".join(words) or "as given"
+
+
+def _counts(option: CapacityOption) -> Iterator[str]:
+    deployment, changes = option.deployment, option.changes
+    if deployment.prefill_replicas:
+        if changes.keys() & {"replicas", "prefill_replicas"}:
+            yield f"{deployment.prefill_replicas:,} prefill and {deployment.replicas:,} decode replicas"
+    elif "prefill_replicas" in changes:
+        yield f"{units.plural(deployment.replicas, 'replica')} and no prefill pool"
+    elif "replicas" in changes:
+        yield units.plural(deployment.replicas, "replica")
 
 
 def _own_warnings(result: Capacity, option: CapacityOption) -> list[str]:

@@ -5,10 +5,11 @@ from dataclasses import replace
 
 from inferplan import checks, settings, units
 from inferplan.answers.capacity.gauge import STEP, Gauge, Limit
+from inferplan.answers.capacity.layouts import Changes
 from inferplan.answers.capacity.options import option_of
 from inferplan.answers.capacity.results import Capacity, CapacityOption
 from inferplan.answers.capacity.search import Search
-from inferplan.answers.capacity.variants import Changes, likely_load
+from inferplan.answers.capacity.variants import likely_load
 from inferplan.answers.launch.edited import own_launch
 from inferplan.answers.observed import missed_in_metrics, reality_check
 from inferplan.answers.plan.bounds import alone

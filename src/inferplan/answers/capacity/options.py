@@ -4,13 +4,15 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from inferplan.answers.capacity.gauge import Limit
+from inferplan.answers.capacity.layouts import Changes
 from inferplan.answers.capacity.results import CapacityOption
-from inferplan.answers.capacity.variants import Changes, lost_precision
+from inferplan.answers.capacity.variants import lost_precision
 from inferplan.answers.evidence import evidence_for, unchecked_at_a_rate
 from inferplan.answers.launch.context import context_of
 from inferplan.answers.launch.edited import own_launch, starts_replicas
 from inferplan.answers.plan.demand import Demand
 from inferplan.answers.plan.speculation import assumes_acceptance
+from inferplan.answers.pool_loads import pool_loads
 from inferplan.deployment import Deployment
 from inferplan.notes import Note, setting
 from inferplan.physics import Started
@@ -46,7 +48,7 @@ def option_of(
         headroom=headroom,
         gain=current_load and limit.load / current_load,
         binds=limit.binds,
-        cause=_cause(started, limit),
+        cause=_cause(started, limit, demand),
         changes=changes,
         precision_changes=lost_precision(given, deployment),
         assumes_acceptance=assumes_acceptance(deployment),
@@ -66,10 +68,13 @@ def option_of(
     )
 
 
-def _cause(started: Started, limit: Limit) -> str:
+def _cause(started: Started, limit: Limit, demand: Demand) -> str:
     run = limit.beyond or limit.run
     if limit.binds in (SPEED, KV_POOL):
-        return ""
+        return "in the decode pool" if started.prefill else ""
+    if pools := pool_loads(limit.run, started.spec(demand.slowdown), started.deployment.replicas, limit.rate):
+        part = "the link between the pools" if pools.binds == "transfer" else f"the {pools.binds} pool"
+        return f"{part} is the busiest, at {pools.loads[pools.binds]:.0%} of what it can pass"
     if run.peak_kv_share > _FULL_POOL:
         return "the KV pool fills, and requests queue"
     if run.mean_batch > _FULL_BATCH * started.limits.max_num_seqs:
@@ -88,13 +93,17 @@ def _shorter(before: Started, started: Started) -> Iterator[Note]:
 
 def _placing(given: Deployment, deployment: Deployment, changes: Changes) -> Iterator[Note]:
     """What a change needs that no flag of the engine gives."""
-    is_moved = deployment.replicas != given.replicas or "router" in changes
-    if is_moved and deployment.replicas > 1 and not starts_replicas(deployment):
+    is_moved = deployment.replicas != given.replicas or changes.keys() & {"prefill_replicas", "router"}
+    if is_moved and deployment.prefill_replicas:
+        pools = f"{deployment.prefill_replicas:,} prefill and {deployment.replicas:,} decode replicas"
+        yield Note("launch", f"Start {pools}, behind a {deployment.router} router.")
+    elif is_moved and deployment.replicas > 1 and not starts_replicas(deployment):
         replicas = f"Start {deployment.replicas:,} replicas, each with its own GPUs and port,"
         yield Note("launch", f"{replicas} behind a {deployment.router} router.")
     elif is_moved and deployment.replicas == 1:
         yield Note("launch", "Start one replica on all the GPUs.")
-    if deployment.hardware.count is None and deployment.gpus_per_replica > given.gpus_per_replica:
+    is_wider = deployment.gpus_per_replica > given.gpus_per_replica and deployment.machines_per_replica == 1
+    if is_wider and deployment.hardware.count is None:
         yield Note("launch", f"The {deployment.gpus_per_replica} GPUs of a replica must be in one machine.")
     if "memory_fraction" in changes:
         yield Note("launch", "It takes the engine's usual share of memory, so nothing else may use the GPUs.")

@@ -9,10 +9,12 @@ from typing import NamedTuple
 
 from inferplan.answers.capacity import variants
 from inferplan.answers.capacity.gauge import Gauge, Limit
-from inferplan.answers.capacity.variants import FORMATS, LAYOUT, SPECULATION, Changes, Variant
+from inferplan.answers.capacity.layouts import FORMATS, LAYOUT, Changes
+from inferplan.answers.capacity.variants import SPECULATION, Variant
 from inferplan.answers.plan.candidates import Candidate
 from inferplan.answers.plan.demand import Demand
 from inferplan.deployment import Deployment
+from inferplan.deployment.prefill import PREFILL_KEYS
 
 WORTHWHILE = 1.05  # a smaller gain may be chance
 _AHEAD = 2  # rungs by which a variant must lead
@@ -94,9 +96,9 @@ class Search:
         for changes, variant in ranked:
             to_beat = best.gauge.load_at(best.rung + _AHEAD) if best else 0
             if left and variant.most >= to_beat and variant.likely >= _UNLIKELY * to_beat:
-                routed = {"router": router} if variant.deployment.replicas > 1 else {}
+                routed = {"router": router} if variants.is_routed(variant.deployment) else {}
                 best, left = self._ahead(changes | variant.limits | routed, variant.likely, best), left - 1
-        if best and best.gauge.started.deployment.replicas > 1 and (best is not first or not best.changes):
+        if best and variants.is_routed(best.gauge.started.deployment) and (best is not first or not best.changes):
             for other in self.demand.routers:
                 best = self._ahead(best.changes | {"router": other}, 0, best) or best
         return best
@@ -115,10 +117,11 @@ class Search:
 
     def _simplest(self, found: Found) -> Found:
         """Without the changes that gain nothing."""
-        singly = [(key,) for key in found.changes if key not in (*LAYOUT, *FORMATS, *SPECULATION)]
-        for keys in (*singly, ("kv",), ("weights",), LAYOUT):
-            fewer = {key: value for key, value in found.changes.items() if key not in keys}
-            other = self.gauge(fewer) if fewer != found.changes else None
+        dealing = (*LAYOUT, *PREFILL_KEYS)
+        singly = [(key,) for key in found.changes if key not in (*dealing, *FORMATS, *SPECULATION)]
+        for keys in (*singly, ("kv",), ("weights",), dealing):
+            fewer = {key: value for key, value in found.changes.items() if key not in (*keys, *variants.MEASURED)}
+            other = self.gauge(fewer) if found.changes.keys() & keys else None
             if other and len(other[0]) < len(found.changes) and other[1].passes_screen(found.rung):
                 found = Found(*other, found.rung)
         return found

@@ -1,13 +1,13 @@
-"""Other ways to run a deployment on its own GPUs. The layouts, formats and batch limits are those that a plan tries."""
+"""Other ways to run a deployment on its own GPUs, and what formulas expect of each."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
 
 from inferplan import settings
+from inferplan.answers.capacity.layouts import FORMATS, LAYOUT, Changes, is_on_own_gpus, layouts_and_formats
 from inferplan.answers.plan.bounds import Bound, bound_at, bounds_of, tuned
-from inferplan.answers.plan.candidates import Candidate, Choices, Spares, candidates_of, precision_changes, started_for
+from inferplan.answers.plan.candidates import Candidate, Spares, precision_changes, started_for
 from inferplan.answers.plan.demand import Demand
 from inferplan.answers.plan.depth import at_best_depth
 from inferplan.answers.plan.speculation import DEPTHS, Drafts
@@ -16,14 +16,20 @@ from inferplan.engines.checkpoints import eagle3_head
 from inferplan.errors import InferplanError
 from inferplan.notes import kind_of
 from inferplan.physics import Started
+from inferplan.physics.replica import ReplicaSpec
+from inferplan.physics.steady_state import SteadyState
 
-Changes = dict[str, Any]
-
-LAYOUT = ("tp", "pp", "ep", "attention_dp", "replicas")
-FORMATS = ("weights", "kv")
 SPECULATION = tuple(each.key for each in settings.in_groups("speculation"))
-_KEPT = ("engine_version", "backend", "memory_gb", "max_model_len", "reuse", "profile", "flash_attention")
+MEASURED = ("kv_tokens", "weights_gib")  # on the deployment as it is
 _LOW_FRACTION = 0.88
+_NO_DOUBT = {"unused_network", "filled"}  # kinds of warning about what was asked, and not about what may go wrong
+
+
+class _Decoding(Candidate):
+    """A decode replica with its share of the prefill pool."""
+
+    def spec(self, slowdown: float) -> ReplicaSpec:
+        return self.started.spec(slowdown)
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,9 +48,16 @@ class Variant:
     def most(self) -> float:
         return self.bound.most * self.deployment.replicas
 
-    @property
+    @cached_property
     def likely(self) -> float:
-        return self.bound.unqueued * self.deployment.replicas
+        demand, workload = self.demand, self.demand.workload
+        if not (self.deployment.prefill_replicas and workload.users):
+            return self.bound.unqueued * self.deployment.replicas
+        # The batch is only as large as the prefill pool can keep it.
+        at_a_rate = replace(demand, workload=workload.with_load(rate=1.0))
+        rate = bound_at(self.candidate, at_a_rate, self.bound.budget, demand.slowdown).likely
+        running = SteadyState(self.candidate.spec(demand.slowdown), demand.mean).running_at(rate)
+        return (running + rate * workload.think_s) * self.deployment.replicas
 
     @cached_property
     def limits(self) -> Changes:
@@ -54,8 +67,9 @@ class Variant:
 
 def likely_load(started: Started, demand: Demand) -> float:
     """By formula, and only as a first guess."""
-    bound = bound_at(_candidate(started), demand, started.settings.max_batched_tokens, demand.slowdown)
-    return bound.unqueued * started.deployment.replicas
+    candidate = _candidate(started)
+    bound = bound_at(candidate, demand, started.settings.max_batched_tokens, demand.slowdown)
+    return Variant(candidate, bound, demand).likely
 
 
 def changed(given: Deployment, changes: Changes, demand: Demand) -> tuple[Changes, Started] | None:
@@ -70,7 +84,7 @@ def changed(given: Deployment, changes: Changes, demand: Demand) -> tuple[Change
         started = started_for(given.replace(**kept), demand.workload)
     except InferplanError:
         return None
-    return None if started.problem else (kept, started)
+    return (kept, started) if is_on_own_gpus(given, started.deployment) and not started.problem else None
 
 
 def _moved(given: Deployment, kept: Changes, wanted: Deployment) -> Changes:
@@ -86,7 +100,7 @@ def _let_go(given: Deployment, changes: Changes) -> Changes:
     """Figures that were measured on the deployment as it is."""
     moved = {key for key, value in changes.items() if value != getattr(given, key)}
     stale = {
-        "kv_tokens": moved & {*LAYOUT, *FORMATS, *SPECULATION, "memory_fraction"},
+        "kv_tokens": moved & {*LAYOUT, *FORMATS, *SPECULATION, "memory_fraction"} - {"replicas"},
         "weights_gib": "weights" in moved,
     }
     return {key: None for key, is_stale in stale.items() if is_stale and getattr(given, key) is not None}
@@ -94,7 +108,7 @@ def _let_go(given: Deployment, changes: Changes) -> Changes:
 
 def variants_of(given: Deployment, demand: Demand) -> Iterator[tuple[Changes, Variant]]:
     """With the drafter that the deployment has, if any."""
-    for changes in _layouts_and_formats(given, demand):
+    for changes in layouts_and_formats(given, demand.workload):
         yield from with_budgets(given, _switched_on(given, demand) | changes, demand)
 
 
@@ -124,30 +138,12 @@ def drafters(given: Deployment, variant: Variant) -> Iterator[Changes]:
             yield drafts.at(depth or 1)
 
 
+def is_routed(deployment: Deployment) -> bool:
+    return max(deployment.replicas, deployment.prefill_replicas) > 1
+
+
 def lost_precision(given: Deployment, other: Deployment) -> tuple[str, ...]:
     return tuple(change for change in precision_changes(other) if change not in precision_changes(given))
-
-
-def _layouts_and_formats(given: Deployment, demand: Demand) -> list[Changes]:
-    hardware, checkpoint = given.hardware, given.model.checkpoint
-    # GPUs that a stated count of replicas leaves idle may have other work.
-    gpus = given.gpus if "replicas" in given.stated else given.machines * (hardware.count or 1)
-    choices = Choices(
-        weights=None if given.weights == checkpoint.format and not given.stack.engine.local else (given.weights,),
-        kv=None if given.stack.kv.bits == 16 else (given.kv,),
-        settings={"engine": given.engine, **{key: value for key, value in given.stated.items() if key in _KEPT}},
-        router=None,
-        spares=Spares(),
-    )
-    found = [{key: getattr(given, key) for key in (*LAYOUT, *FORMATS)}]
-    for candidate in candidates_of(given.model, (hardware,), demand.workload, choices)[0]:
-        other = candidate.started.deployment
-        in_machines = given.machines * (hardware.count // candidate.gpus) if hardware.count else gpus
-        if replicas := min(gpus // candidate.gpus, in_machines):
-            formats = {key: getattr(other, key) for key in FORMATS}
-            found.append({key: getattr(other, key) for key in LAYOUT} | {"replicas": replicas} | formats)
-            found.append(found[0] | formats)
-    return list({tuple(each.values()): each for each in found}.values())
 
 
 def _switched_on(given: Deployment, demand: Demand) -> Changes:
@@ -162,8 +158,8 @@ def _switched_on(given: Deployment, demand: Demand) -> Changes:
 
 
 def _candidate(started: Started) -> Candidate:
-    return Candidate(started, (started.deployment.hardware,), Spares())
+    return (_Decoding if started.prefill else Candidate)(started, (started.deployment.hardware,), Spares())
 
 
 def _doubts(deployment: Deployment) -> set[str]:
-    return set(map(kind_of, deployment.warnings))
+    return set(map(kind_of, deployment.warnings)) - _NO_DOUBT
