@@ -21,7 +21,6 @@ STEP = 1.03
 _OWN = 10_000  # the number of that rung. So far from 0, the search's strides are alike on all rungs
 _ONE_RUNG = 0.4 / _OWN
 _NEAR = 5  # rungs
-_LENIENCE = 2  # rungs by which a screen tends to flatter
 _SPAN = (0.002, 2)  # of what a backlog is served at: the least and the most that is tried
 _MOST_WAIT_S = 600
 _MOST_USERS = 10**9
@@ -31,12 +30,20 @@ _Test = Callable[[Scenario, SLO], Trial]
 
 @dataclass(frozen=True)
 class Limit:
+    rung: int
     load: float  # requests a second or users, as the demand has it
     rate: float
     users: int
     binds: str
     run: FleetRun  # at this load, with the margin
     beyond: FleetRun | None  # the run that failed on the next rung
+
+
+def load_at(demand: Demand, rung: int) -> float:
+    load = demand.load * STEP ** (rung - _OWN)
+    if demand.workload.users:
+        return max(1, round(load))
+    return load if rung == _OWN else float(f"{load:.3g}")
 
 
 class Gauge:
@@ -49,12 +56,6 @@ class Gauge:
         self._trials: dict[tuple[_Test, float], Trial] = {}
         self._low, self._high = self._span()
 
-    def load_at(self, rung: int) -> float:
-        load = self._demand.load * STEP ** (rung - _OWN)
-        if self._demand.workload.users:
-            return max(1, round(load))
-        return load if rung == _OWN else float(f"{load:.3g}")
-
     def rung_of(self, load: float) -> int:
         return _OWN + round(math.log(load / self._demand.load, STEP))
 
@@ -66,13 +67,13 @@ class Gauge:
         start = self.rung_of(guess) if 0 < guess < math.inf else self._high
         return most(partial(self._passes, screen), max(low, self._low), self._high, start, 2 * _ONE_RUNG)
 
-    def limit(self, guess: float) -> Limit | None:
-        """Confirmed by long runs. None if even a trickle misses the target."""
-        passes, low, high = partial(self._passes, confirm), self._low, self._high
-        start = (self.screened(guess) or low) - _LENIENCE
-        found = most(passes, low, high, start, _ONE_RUNG)
+    def limit(self, guess: float, low: int = 0) -> Limit | None:
+        """Confirmed by long runs. None if even a trickle, or the rung `low`, misses the target."""
+        passes, low, high = partial(self._passes, confirm), max(low, self._low), self._high
+        # Screens err on the high side, which is the cheap one to start from: a run that fails ends early.
+        found = most(passes, low, high, self.screened(guess, low) or low, _ONE_RUNG)
         # Near the limit, chance can pass a load and fail a smaller one.
-        if found and abs(found - _OWN) <= _NEAR and high >= _OWN and passes(_OWN) != (found >= _OWN):
+        if found and abs(found - _OWN) <= _NEAR and low <= _OWN <= high and passes(_OWN) != (found >= _OWN):
             low, high = (_OWN, high) if passes(_OWN) else (low, _OWN - 1)
             found = most(passes, low, high, _OWN, _ONE_RUNG)
         return None if found is None else self._limit_at(found)
@@ -104,7 +105,7 @@ class Gauge:
         return Scenario(self._spec, deployment.replicas, deployment.router, self._workload(load))
 
     def _trial(self, test: _Test, rung: int) -> Trial:
-        load = self.load_at(rung)
+        load = load_at(self._demand, rung)
         if (test, load) not in self._trials:
             self._trials[test, load] = test(self._scenario(load), self._demand.slo)
         return self._trials[test, load]
@@ -113,7 +114,7 @@ class Gauge:
         return self._trial(test, rung).passed
 
     def _limit_at(self, rung: int) -> Limit:
-        load, workload, formula = self.load_at(rung), self._demand.workload, self._formula
+        load, workload, formula = load_at(self._demand, rung), self._demand.workload, self._formula
         run = self._trial(confirm, rung).run
         beyond = self._trial(confirm, rung + 1) if rung < self._high else None
         full = KV_POOL if formula.most_running == formula.pool_holds else THROUGHPUT
@@ -124,5 +125,5 @@ class Gauge:
         else:
             rate, users = load, max(1, round(load * answer_s))
         if beyond is None or beyond.limit is None:
-            return Limit(load, rate, users, full, run, None)
-        return Limit(load, rate, users, beyond.limit, run, beyond.run)
+            return Limit(rung, load, rate, users, full, run, None)
+        return Limit(rung, load, rate, users, beyond.limit, run, beyond.run)

@@ -3,12 +3,13 @@
 Variants are ranked by formula. Each is screened just above the load to beat, and climbs only if it passes there.
 """
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from itertools import count
 from typing import NamedTuple
 
 from inferplan.answers.capacity import variants
-from inferplan.answers.capacity.gauge import Gauge, Limit
+from inferplan.answers.capacity.gauge import Gauge, Limit, load_at
 from inferplan.answers.capacity.layouts import FORMATS, LAYOUT, Changes
 from inferplan.answers.capacity.variants import SPECULATION, Variant
 from inferplan.answers.plan.candidates import Candidate
@@ -17,15 +18,23 @@ from inferplan.deployment import Deployment
 from inferplan.deployment.prefill import PREFILL_KEYS
 
 WORTHWHILE = 1.05  # a smaller gain may be chance
-_AHEAD = 2  # rungs by which a variant must lead
 _MOST_SCREENED = 8  # variants of one kind
+_MOST_CONFIRMED = 3
 _UNLIKELY = 0.7  # of the load to beat: a variant whose formula gives less is not tried
+
+_Tried = list[tuple[Changes, Variant]]
 
 
 class Found(NamedTuple):
     changes: Changes
     gauge: Gauge
     rung: int  # by short runs
+
+
+class Confirmed(NamedTuple):
+    changes: Changes
+    gauge: Gauge
+    limit: Limit
 
 
 class Cost(NamedTuple):
@@ -53,67 +62,77 @@ class Search:
             self._gauges[started.deployment] = Gauge(started, self.demand)
         return kept, self._gauges[started.deployment]
 
-    def limit(self, gauge: Gauge) -> Limit | None:
+    def limit(self, gauge: Gauge, low: int = 0) -> Limit | None:
         self.tell()
-        return gauge.limit(variants.likely_load(gauge.started, self.demand))
+        return gauge.limit(variants.likely_load(gauge.started, self.demand), low)
 
-    def better(self, current: Limit | None) -> list[tuple[Changes, Gauge, Limit]]:
+    def better(self, current: Limit | None) -> list[Confirmed]:
         """Best first. Each carries clearly more than the deployment does, and than any option that costs less."""
-        listed: dict[Cost, tuple[Changes, Gauge, Limit]] = {}
-        for cost, found in self._leaders().items():
-            rivals = [limit for other, (_, _, limit) in listed.items() if cost.includes(other)]
-            to_beat = max((limit.load for limit in (current, *rivals) if limit), default=0)
-            changes, gauge, _ = self._simplest(found)
-            if changes and (limit := self.limit(gauge)) and limit.load >= WORTHWHILE * to_beat:
-                listed[cost] = changes, gauge, limit
-        return sorted(listed.values(), key=lambda each: -each[2].load)
+        listed: dict[Cost, Confirmed] = {}
+        for cost, tried in self._kinds():
+            rivals = [current, *(each.limit for other, each in listed.items() if cost.includes(other))]
+            low = max((self._beyond(limit.rung) for limit in rivals if limit), default=0)
+            if best := self._best(sorted(tried, key=lambda each: -each[1].likely), low):
+                listed[cost] = best
+        return sorted(listed.values(), key=lambda each: -each.limit.load)
 
-    def _leaders(self) -> dict[Cost, Found]:
+    def _kinds(self) -> Iterator[tuple[Cost, _Tried]]:
         """Those that cost least come first."""
         given, demand = self.given, self.demand
-        own = self.gauge({})
-        own_rung = own and own[1].screened(variants.likely_load(own[1].started, demand))
-        base = Found({}, own[1], own_rung) if own and own_rung else None
         every = list(variants.variants_of(given, demand))
-        leaders: dict[Cost, Found] = {}
         for precision in (False, True):
             plain = [each for each in every if bool(variants.lost_precision(given, each[1].deployment)) == precision]
-            drafted: dict[bool, list[tuple[Changes, Variant]]] = {False: plain, True: []}
+            drafted: dict[bool, _Tried] = {False: plain, True: []}
             for changes, variant in _likeliest(plain):
                 for drafter in variants.drafters(given, variant):
                     drafted[bool(drafter["speculative"])] += variants.with_budgets(given, changes | drafter, demand)
-            for assumption, tried in drafted.items():
-                cost = Cost(precision, assumption)
-                rivals = [base, *(found for other, found in leaders.items() if cost.includes(other))]
-                rival = max(filter(None, rivals), key=lambda found: found.rung, default=None)
-                if (best := self._best(tried, rival)) and best is not rival:
-                    leaders[cost] = best
-        return leaders
+            yield from ((Cost(precision, assumption), tried) for assumption, tried in drafted.items() if tried)
 
-    def _best(self, tried: Iterable[tuple[Changes, Variant]], best: Found | None) -> Found | None:
-        ranked = sorted(tried, key=lambda each: -each[1].likely)
-        first, router, left = best, self.demand.routers[0], _MOST_SCREENED
-        for changes, variant in ranked:
-            to_beat = best.gauge.load_at(best.rung + _AHEAD) if best else 0
-            if left and variant.most >= to_beat and variant.likely >= _UNLIKELY * to_beat:
-                routed = {"router": router} if variants.is_routed(variant.deployment) else {}
-                best, left = self._ahead(changes | variant.limits | routed, variant.likely, best), left - 1
-        if best and variants.is_routed(best.gauge.started.deployment) and (best is not first or not best.changes):
-            for other in self.demand.routers:
-                best = self._ahead(best.changes | {"router": other}, 0, best) or best
+    def _best(self, ranked: _Tried, low: int) -> Confirmed | None:
+        """From the rung `low` on. A short run can miss the rare bursts that make first tokens late, so where it has
+        flattered the leader, the others get another chance."""
+        best = None
+        for _ in range(_MOST_CONFIRMED):
+            leader, variant = self._leader(ranked, low)
+            if leader is None:
+                break
+            changes, gauge, rung = self._simplest(leader)
+            if changes and (limit := self.limit(gauge, low)):
+                best, low = Confirmed(changes, gauge, limit), self._beyond(limit.rung)
+            if variant is None or rung <= low:
+                break
+            ranked = [each for each in ranked if each[1] is not variant]
         return best
 
-    def _ahead(self, changes: Changes, likely: float, best: Found | None) -> Found | None:
-        """The variant if it leads, and otherwise `best`."""
+    def _leader(self, ranked: _Tried, low: int) -> tuple[Found | None, Variant | None]:
+        """By short runs. It has no variant if only the router is changed."""
+        leader, source, left = None, None, _MOST_SCREENED
+        for changes, variant in ranked:
+            to_beat = load_at(self.demand, low) if low else 0
+            if left and variant.most >= to_beat and variant.likely >= _UNLIKELY * to_beat:
+                routed = {"router": self.demand.routers[0]} if variants.is_routed(variant.deployment) else {}
+                left -= 1
+                if found := self._screened(changes | variant.limits | routed, variant.likely, low):
+                    leader, source, low = found, variant, self._beyond(found.rung)
+        if variants.is_routed(leader.gauge.started.deployment if leader else self.given):
+            for router in self.demand.routers:
+                if found := self._screened((leader.changes if leader else {}) | {"router": router}, 0, low):
+                    leader, low = found, self._beyond(found.rung)
+        return leader, source
+
+    def _screened(self, changes: Changes, likely: float, low: int) -> Found | None:
+        """None unless it reaches the rung `low`."""
         self.tell()
-        if (found := self.gauge(changes)) is None:
-            return best
-        low = best.rung + _AHEAD if best else 0
-        gauge = found[1]
-        if best and (gauge.load_at(low) == gauge.load_at(best.rung) or not gauge.passes_screen(low)):
-            return best
-        rung = gauge.screened(likely or gauge.load_at(low), low)
-        return best if rung is None else Found(*found, rung)
+        kept, gauge = self.gauge(changes) or ({}, None)
+        if not (kept and gauge) or (low and not gauge.passes_screen(low)):
+            return None
+        rung = gauge.screened(likely or load_at(self.demand, low), low)
+        return None if rung is None else Found(kept, gauge, rung)
+
+    def _beyond(self, rung: int) -> int:
+        """The first rung that carries clearly more. Few users take several rungs to become one more."""
+        worth = WORTHWHILE * load_at(self.demand, rung)
+        return next(higher for higher in count(rung + 1) if load_at(self.demand, higher) >= worth)
 
     def _simplest(self, found: Found) -> Found:
         """Without the changes that gain nothing."""
@@ -127,7 +146,7 @@ class Search:
         return found
 
 
-def _likeliest(tried: list[tuple[Changes, Variant]]) -> list[tuple[Changes, Variant]]:
+def _likeliest(tried: _Tried) -> _Tried:
     """By formula, the best layout, and the best two without a pipeline, which few engines can draft on."""
     distinct: dict[Candidate, tuple[Changes, Variant]] = {}
     for changes, variant in sorted(tried, key=lambda each: -each[1].likely):
