@@ -1,6 +1,6 @@
 """The launch command that a deployment was read from."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -18,7 +18,19 @@ class Origin:
     warnings: tuple[Note, ...]
 
     def warnings_for(self, deployment: "Deployment") -> tuple[Note, ...]:
-        if deployment.replicas == 1 or "replicas" in deployment.stated:
-            return self.warnings
-        text = f"The command starts one replica. It is taken to run {deployment.replicas:,} times, to fill the machine"
-        return (*self.warnings, Note("filled", f"{text}; give {setting('replicas')} if it does not."))
+        return (*self._role_warnings(deployment), *self.warnings, *self._count_warnings(deployment))
+
+    def _role_warnings(self, deployment: "Deployment") -> Iterator[Note]:
+        role = self.command.role
+        if role and not (deployment.prefill_replicas or self.command.prefills):
+            text = f"The command starts only the {role} side of separate pools, and is taken as a server that does both"
+            advice = f"Give both sides' commands, or the decode side's with {setting('prefill_replicas')}."
+            yield Note("one_role", f"{text}. {advice}")
+        elif role == "prefill":
+            yield Note("one_role", "The command is a prefill server's, and its settings are taken for the decode pool.")
+
+    def _count_warnings(self, deployment: "Deployment") -> Iterator[Note]:
+        if deployment.replicas > 1 and "replicas" not in deployment.stated:
+            one = "one decode replica" if deployment.prefill_replicas else "one replica"
+            text = f"The command starts {one}. It is taken to run {deployment.replicas:,} times, to fill the machine"
+            yield Note("filled", f"{text}; give {setting('replicas')} if it does not.")

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from inferplan import units
-from inferplan.deployment.command import llama_cpp, serving
+from inferplan.deployment.command import fleet, llama_cpp, serving
 from inferplan.deployment.command.checkpoints import Checkpoints
 from inferplan.deployment.command.reading import Reading
 from inferplan.deployment.deployment import Deployment
@@ -29,15 +29,18 @@ def deployment_of(
     model = own.pop("model", None)
     if own.get("engine", command.engine) != command.engine:
         own["engine"] = _same_engine(command, own["engine"])
-    _check_is_plain(command, has_model=model is not None)
+    for each in (command, *command.prefills):
+        _check_is_plain(each, has_model=model is not None)
     reading = Reading(command, hardware, Checkpoints(load, None if model is None else load_model(model)))
     try:
         (llama_cpp if command.engine == "llama.cpp" else serving).read(reading)
+        fleet.read_prefill_pool(reading)
         deployment = _built(reading, own)
     except InferplanError as error:
         if error.argument in (*own, "command", "hardware"):
             raise
         raise InferplanError(f"{setting('command')}: {_in_its_flags(error, command)}", argument="command") from None
+    fleet.check_fleet(reading, deployment, is_counted="prefill_replicas" in own)
     warnings = (*reading.checkpoints.warnings, *reading.warnings, *_unread(command))
     return deployment._started_by(Origin(command, reading.arguments, warnings))
 
@@ -90,7 +93,7 @@ def _in_its_flags(error: InferplanError, command: ServerCommand) -> str:
 
 
 def _unread(command: ServerCommand) -> Iterator[Note]:
-    if names := command.unmodelled:
+    if names := list(dict.fromkeys(name for each in (command, *command.prefills) for name in each.unmodelled)):
         verb = "are" if len(names) > 1 else "is"
         text = f"The command's {units.listing(names)} may change speed or memory, and {verb} not modelled."
         yield Note("unmodelled_flags", text)

@@ -26,7 +26,9 @@ _DOCKER_SWITCHES = re.compile(
 )
 _SHELLS = ("bash", "sh", "zsh")
 _MOST_NESTED = 3
-_ONE_EACH = ("node-rank", "headless")  # what the commands of one replica's machines differ in
+_ONE_EACH = ("node_rank", "headless", "data_parallel_size_local")  # what one replica's machines differ in
+_TRANSFER = "--kv-transfer-config"
+_KV_ROLES = {"kv_producer": "prefill", "kv_consumer": "decode"}
 
 
 @dataclass(frozen=True)
@@ -42,6 +44,7 @@ class ServerCommand:
     ] = ()  # the `bash -c` around it, innermost first, and if it expands
     version: str | None = None  # from an image's tag
     was_joined: bool = False  # a line that starts with a flag followed one with no backslash
+    prefills: tuple["ServerCommand", ...] = ()  # beside a decode server, the first machine's of each prefill replica
 
     @property
     def table(self) -> FlagTable:
@@ -65,9 +68,28 @@ class ServerCommand:
         return fields_of(self.stated, self.table)
 
     @property
+    def role(self) -> str | None:
+        """Of separate pools, the side that it is: "prefill" or "decode"."""
+        roles = (role for name, role in _KV_ROLES.items() if name in self._transfer)
+        role = next(roles, self.fields.get("disaggregation_mode"))
+        return role if role in _KV_ROLES.values() else None
+
+    @property
+    def machines(self) -> int | None:
+        """How many it says that it runs on."""
+        keys = ("nnodes", "data_parallel_size", "data_parallel_size_local")
+        nodes, ranks, local = (_count(self.fields.get(key)) for key in keys)
+        return nodes or (-(-ranks // local) if local else 0) or None
+
+    @property
+    def _transfer(self) -> str:
+        return " ".join(word.text for flag in self.flags if flag.spelling == _TRANSFER for word in flag.words)
+
+    @property
     def unmodelled(self) -> list[str]:
         """The flags and variables that are neither read nor known to leave speed alone."""
         table, read = self.table, {flag.spelling for flag in self.stated if flag.known}
+        read |= {_TRANSFER} if self.role and "MultiConnector" not in self._transfer else set()
         names = [flag.words[0].text if flag.spelling == "$" else flag.spelling for flag in self.flags]
         names += [name for name in self.variables if table.variables.fullmatch(name)]
         return [name[:60] for name in dict.fromkeys(names) if name not in read and not table.harmless.fullmatch(name)]
@@ -80,7 +102,8 @@ class ServerCommand:
     @property
     def text(self) -> str:
         """To be read again. It keeps a broken line, so that the warning about it is not lost."""
-        return self._written("\n" if self.was_joined and self.flags[-1:] and self.flags[-1].spelling else " ")
+        own = self._written("\n" if self.was_joined and self.flags[-1:] and self.flags[-1].spelling else " ")
+        return " & ".join([*(each.text for each in self.prefills), own])
 
     def _written(self, last_gap: str) -> str:
         line = _joined([*self.program, *(word for flag in self.flags[:-1] for word in flag.words)])
@@ -100,13 +123,29 @@ def parse_command(text: str) -> ServerCommand:
         other = _OTHER_SERVERS.search(text)
         problem = f"starts {other[0]}, whose commands are not read" if other else "starts no known server"
         raise refusal(f"{problem}; it takes {known}")
+    prefills = [each for each in servers if each.role == "prefill"]
+    decodes = [each for each in servers if each.role == "decode"]
+    if prefills and decodes and len(prefills) + len(decodes) == len(servers):
+        first = [each for each in prefills if not (_count(each.fields.get("node_rank")) or each.fields.get("headless"))]
+        prefill, decode = _the_one(prefills), _the_one(decodes)
+        if prefill.engine == decode.engine:
+            return replace(decode, prefills=tuple(first or [prefill]))
+    return _the_one(servers)
+
+
+def _the_one(servers: Sequence[ServerCommand]) -> ServerCommand:
     if any(_settings(each) != _settings(servers[0]) for each in servers):
         raise refusal(f"starts {len(servers)} servers that differ; give one")
     return servers[0]
 
 
-def _settings(server: ServerCommand) -> Mapping[str, Any]:
-    return {key: value for key, value in server.fields.items() if key.replace("_", "-") not in _ONE_EACH}
+def _settings(server: ServerCommand) -> tuple[str, str | None, Mapping[str, Any]]:
+    return server.engine, server.role, {key: value for key, value in server.fields.items() if key not in _ONE_EACH}
+
+
+def _count(value: object) -> int:
+    """0 unless it is written out."""
+    return int(value) if isinstance(value, str) and re.fullmatch(r"[0-9]{1,6}", value) else 0
 
 
 def _servers(text: str, depth: int) -> Iterator[ServerCommand]:
