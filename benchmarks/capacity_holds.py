@@ -3,8 +3,8 @@ from the search's (tests/capacity_checks.py).
 
     python benchmarks/capacity_holds.py [--cases 30] [--first 0]
 
-Models are dense, with experts or hybrid. Loads are rates, users, presets, logs and shared prefixes, on 1 to 8 GPUs, some
-across machines or with a prefill pool. Both the deployment as given and its best option are replayed. A case with
+Models are dense, with experts or hybrid. Loads are rates, users, presets, logs and shared prefixes, on 1 to 8 GPUs,
+some across machines or with a prefill pool. Both the deployment as given and its best option are replayed. A case with
 neither is replaced by the next. Exits 1 unless each meets its target at 97% of its limit, and misses it at 115%.
 """
 

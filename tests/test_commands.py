@@ -20,6 +20,8 @@ from inferplan.settings import DEPLOYMENT
 SERVE = "vllm serve Qwen/Qwen3-8B"
 LAUNCH = "sglang serve --model-path Qwen/Qwen3-8B"
 SERVER = "llama-server -m Qwen3-30B-A3B-Q4_K_M.gguf"
+PRODUCER = """--kv-transfer-config '{"kv_connector": "NixlConnector", "kv_role": "kv_producer"}'"""
+CONSUMER = PRODUCER.replace("producer", "consumer")
 
 
 @pytest.fixture(autouse=True)
@@ -192,6 +194,48 @@ def test_refusals(text, words):
     with pytest.raises(InferplanError, match=words.replace("$", r"\$")) as refused:
         read(text)
     assert refused.value.argument == "command"
+
+
+@pytest.mark.parametrize(
+    ("text", "wanted"),
+    [
+        (f"{SERVE} -tp 8 -pp 2 --nnodes 2 --node-rank $RANK --master-addr $HEAD --headless", {"tp": 8, "pp": 2}),
+        (f"{LAUNCH} --tp 16 --nnodes 2 --node-rank 0 &\n{LAUNCH} --tp 16 --nnodes 2 --node-rank 1", {"tp": 16}),
+        ("vllm serve Qwen/Qwen3-30B-A3B -dp 16 -dpl 8 -ep -dpa 10.0.0.1", {"attention_dp": 16, "ep": 16}),
+        (f"{SERVE} --data-parallel-size 16 --data-parallel-size-local 8", {"tp": 1, "replicas": 16}),
+    ],
+)
+@pytest.mark.parametrize("hardware", ["16xh100", "p5.48xlarge"])
+def test_commands_that_span_machines(text, wanted, hardware):
+    deployment = read(text, hardware)
+    has(deployment, gpus=16, machines=2, **wanted)
+    assert not deployment.origin.warnings
+
+
+def test_machines_that_the_hardware_does_not_match_get_a_warning():
+    text = f"{SERVE} -tp 8 --nnodes 2"
+    assert "runs on 2 machines, but its 8 GPUs" in warned(read(text, "8xh100"))
+    taken = read(text, "4xh100", network_gb_s=25)
+    assert taken.spans_network and not taken.origin.warnings
+
+
+def test_one_side_of_separate_pools_gets_a_warning():
+    assert "only the prefill side of separate pools" in warned(read(f"{SERVE} {PRODUCER}"))
+    assert "taken for the decode pool" in warned(read(f"{SERVE} {PRODUCER}", prefill_replicas=1))
+    for text in (f"{LAUNCH} --disaggregation-mode decode", f"{SERVE} --kv-transfer-config.kv_role kv_consumer"):
+        assert "only the decode side" in warned(read(text))
+        assert not read(text, prefill_replicas=1).warnings
+    assert "--kv-transfer-config may change" in warned(read(f"{SERVE} {PRODUCER}".replace("producer", "both")))
+
+
+def test_the_commands_of_both_pools():
+    prefill, decode = f"{SERVE} {PRODUCER} --max-num-batched-tokens 4096", f"{SERVE} -tp 2 {CONSUMER}"
+    text = f"{prefill} --port 1 &\n{prefill} --port 2 --enforce-eager &\n{decode}\nvllm-router --port 8000"
+    for deployment in (read(text, "8xh100"), read(parse_command(text).text, "8xh100")):
+        has(deployment, prefill_replicas=2, prefill_tp=1, prefill_batched_tokens=4096, tp=2, replicas=3)
+        assert "taken to start 2 prefill replicas" in warned(deployment)
+    with pytest.raises(InferplanError, match="pools that differ in their model or its formats"):
+        read(f"{text} & {decode}".replace("-tp 2", "-tp 2 -q fp8"), "8xh100")
 
 
 def test_arguments_override_the_command():

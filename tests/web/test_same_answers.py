@@ -16,6 +16,7 @@ from inferplan.web.pages import run_page
 pytestmark = pytest.mark.skipif(os.name == "nt", reason="splits commands as a POSIX shell does")
 
 PLAN = SMALL | {"hardware": "l4, l40s", "providers": "aws"}
+PASTED = SMALL | {"model": "", "command": "vllm serve Qwen/Qwen3-8B \\\n -q fp8 --max-num-seqs 2 --api-key s3cr3t"}
 SHARING = {"input_tokens": "600", "documents": "2", "document_tokens": "256", "document_pool": "20"}
 CASES = [
     ("estimate", SMALL | {"hardware": "RTX 4090", "input_tokens": "8k", "batch": "3", "cached_tokens": "1,000"}),
@@ -29,6 +30,8 @@ CASES = [
     ("simulate", {"model": "qwen3-8b", "hardware": "h100", "preset": "code", "rate": "4", "requests": "100"}),
     ("simulate", SMALL | {"rate": "9", "requests": "80", "replicas": "2", "compare": "routers", "router": "random"}),
     ("simulate", SMALL | SHARING | {"rate": "2", "requests": "50", "compare": "caches", "output_tokens": "2"}),
+    ("capacity", PASTED | {"users": "3", "percentile": "90", "margin": "0.1"}),
+    ("estimate", PASTED),
     ("plan", PLAN | {"rate": "3", "ttft_ms": "900", "api_price": "0.1, 0.4", "prices": "l4=0.5", "spare": "1"}),
     ("plan", PLAN | {"hardware": "l4", "tokens_per_day": "20m", "tier": "all", "weights": "bf16", "kv": "bf16"}),
     ("plan", PLAN | {"requests": "5k", "deadline_h": "1", "spot": "true", "top": "1"}),

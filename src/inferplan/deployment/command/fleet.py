@@ -45,4 +45,6 @@ def check_fleet(reading: Reading, deployment: Deployment, *, is_counted: bool) -
     if command.machines not in (None, taken):
         said = f"The command runs on {units.plural(command.machines or 1, 'machine')}"
         text = f"{said}, but its {units.plural(gpus, 'GPU')} of {deployment.hardware.label} are taken to be in {taken}"
-        reading.warn(f"{text}. Name one of its machines with {setting('hardware')}, and give {setting('network_gb_s')}.")
+        reading.warn(
+            f"{text}. Name one of its machines with {setting('hardware')}, and give {setting('network_gb_s')}."
+        )
