@@ -332,6 +332,17 @@ def test_a_change_rewrites_only_its_own_flags():
     assert after(f"{SERVE} -tp 4 -dp 2", tp=2, replicas=4) == f"{SERVE} -tp 2 -dp 4"
 
 
+def test_a_server_that_comes_to_stand_alone_loses_the_flags_that_joined_it_to_others():
+    spanning = f"{SERVE} -tp 8 -pp 2 --nnodes 2 --node-rank $RANK --master-addr $HEAD --port 1"
+    assert after(spanning, "16xh100", tp=4, pp=1, replicas=4) == f"{SERVE} -tp 4 --port 1"
+    ranks = f"{SERVE} -dp 16 -dpl 8 -dpa $HEAD"
+    assert after(ranks, "16xh100", kv="fp8") == f"{ranks} --kv-cache-dtype fp8"
+    assert after(ranks, "16xh100", tp=2, replicas=8) == f"{SERVE} --tensor-parallel-size 2"
+    assert after(f"{SERVE} -dp 2", router="cache-aware") == SERVE
+    pools = f"{LAUNCH} --disaggregation-mode prefill & {LAUNCH} --disaggregation-mode decode --disable-radix-cache"
+    assert after(pools, prefill_replicas=0, prefill_tp=None, prefill_pp=None) == LAUNCH
+
+
 @pytest.mark.parametrize("seed", range(20))
 def test_a_rewritten_command_starts_what_was_asked_for(seed):
     draw = random.Random(seed)

@@ -11,6 +11,7 @@ from inferplan.answers.capacity.layouts import layouts_and_formats
 
 TARGET = SLO(ttft_ms=2000, tok_s=15, percentile=95)
 SHORT = Workload(600, 30, rate=2)
+LLAMA = "vllm serve meta-llama/Llama-3.3-70B-Instruct -tp 8"
 QUESTIONS = {
     "a rate": (Deployment("qwen3-8b", "2xl40s"), SHORT),
     "users": (Deployment("qwen3-8b", "l40s", max_num_seqs=4), Workload(600, 30, users=5, think_s=4, spread=0.5)),
@@ -78,12 +79,14 @@ def test_every_layout_that_is_tried_keeps_to_the_gpus(hardware, settings, gpus):
 
 
 def test_eight_cards_without_a_fast_link_carry_more_as_two_replicas():
-    given, slo = Deployment("llama-3.3-70b", "8xl40s"), SLO(e2e_s=30)
+    given, slo = Deployment.from_command(LLAMA, "8xl40s"), SLO(e2e_s=30)
     result = capacity(given, Workload(1000, 250, users=4), slo, margin=0)
     assert result.current.users == pytest.approx(price(given, 1000, 250, slo).at_slo.users, abs=1)
     (free,) = (option for option in result.options if not (option.precision_changes or option.assumes_acceptance))
     assert free.deployment.tp < 8 and free.gain > 1.4
-    assert f"--tensor-parallel-size {free.deployment.tp}" in free.launch_command
+    assert f"-tp {free.deployment.tp} " in free.launch_command
+    assert Deployment.from_command(free.launch_command, "8xl40s") == free.deployment.replace(router="least-loaded")
+    assert any("not 131,072" in note for note in free.notes)
 
 
 def test_without_a_load_it_gives_a_rate_and_users_and_no_headroom():
@@ -117,6 +120,15 @@ def test_an_option_keeps_the_rest_of_a_pasted_command():
         assert "--port 9" in option.launch_command
         assert Deployment.from_command(option.launch_command, "l40s") == option.deployment
     assert result.options
+
+
+def test_only_a_context_that_nobody_asked_for_gives_way():
+    def layouts(text, **own):
+        tried = layouts_and_formats(Deployment.from_command(text, "8xl40s", **own), SHORT)
+        return {each["replicas"] for each in tried if (each["weights"], each["kv"]) == ("bf16", "bf16")}
+
+    assert layouts(LLAMA) == {1, 2}
+    assert layouts(LLAMA, max_model_len=131072) == layouts(f"{LLAMA} --max-model-len 128K") == {1}
 
 
 @pytest.mark.parametrize(

@@ -16,6 +16,7 @@ class Origin:
     command: "ServerCommand"
     arguments: Mapping[str, Any]  # of Deployment, as the command has them
     warnings: tuple[Note, ...]
+    usual_context: int | None = None  # the engine's default, where nobody asked for a context
 
     def warnings_for(self, deployment: "Deployment") -> tuple[Note, ...]:
         return (*self._role_warnings(deployment), *self.warnings, *self._count_warnings(deployment))

@@ -114,7 +114,9 @@ def _from_capacity(values: Values, result: Capacity) -> Iterator[FollowUp]:
     for name, option in (({"it": result.current} if result.current else {}) | named).items():
         load = {"rate": None, "users": None, result.measure: getattr(option, result.measure), "margin": result.margin}
         # A cleared setting would fall back on the command, so the option's own command takes its place.
-        own = {"command": option.launch_command} if "command" in values else {}
+        own: dict[str, Any] = {"command": option.launch_command} if "command" in values else {}
+        if own and option.deployment.prefill_replicas:
+            own |= {key: getattr(option.deployment, key) for key in ("replicas", "prefill_replicas")}
         target = {"tier": result.slo.name, "steady": None if result.workload.is_replay else True}
         yield _link(f"Simulate {name} at its limit", "simulate", {**values, **option.changes, **own, **load, **target})
     if result.has_load:

@@ -33,6 +33,7 @@ _CHANGE_WORDS: dict[str, Callable[[Any], str]] = {
     "kv": "{} cache".format,
     "max_num_seqs": "{:,} sequences".format,
     "max_batched_tokens": "{:,} tokens a step".format,
+    "max_model_len": "{:,} tokens of context".format,
     "router": "{} router".format,
     "reuse": lambda _: "prefix cache",
     "async_scheduling": lambda _: "overlapped steps",
@@ -119,7 +120,7 @@ def _comparison(result: Capacity, every: Mapping[str, CapacityOption]) -> Iterat
     if not result.options:
         return
     users = "Users" if result.measure == "users" or _has_both(result) else "In\nflight"
-    headers = ["", "Changes", "Requests\na second", users, "Gain", "Head-\nroom", "Limited by", "Rests on"]
+    headers = ["", "Changes", "Requests\na second", users, "Gain", "Headroom", "Limited by", "Rests on"]
     table = Table("Settings", headers, [[name, *_cells(each)] for name, each in every.items()], "llrrrrll", (6, 5))
     named = {f"{name}: {changes_in_words(option)}": option for name, option in every.items()}
     description = "The most load that each set of settings carries. The table below gives the figures."

@@ -118,7 +118,7 @@ def _figure(figure: model.Figure) -> Html:
     if isinstance(value, model.Ranged):
         details.append(f"likely {value.bounds}")
         value = value.value
-    number, _, unit = value.partition(" ")
+    number, _, unit = value.partition(" ") if re.search(r"\d", value) else (value, "", "")
     shown = tag("dd.value", number, tag("small", f" {unit}") if unit else None)
     return tag("div", tag("dt", figure.label), shown, (tag("dd.detail", detail) for detail in details if detail))
 

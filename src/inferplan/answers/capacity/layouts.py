@@ -35,6 +35,11 @@ def is_on_own_gpus(given: Deployment, other: Deployment) -> bool:
     return other.gpus <= _own_gpus(given) and other.machines <= given.machines
 
 
+def may_shorten(given: Deployment) -> bool:
+    """Whether its context is only what a command got by naming none."""
+    return bool(given.origin and given.max_model_len and given.max_model_len == given.origin.usual_context)
+
+
 def _own_gpus(given: Deployment) -> int:
     """GPUs that a stated count of replicas leaves idle may have other work."""
     return given.gpus if "replicas" in given.stated else given.paid_gpus
@@ -42,10 +47,11 @@ def _own_gpus(given: Deployment) -> int:
 
 def _replicas(given: Deployment, workload: Workload) -> list[Deployment]:
     is_own_format = given.weights == given.model.checkpoint.format and not given.stack.engine.local
+    kept = {key: value for key, value in given.stated.items() if key in _KEPT}
     choices = Choices(
         weights=None if is_own_format else (given.weights,),
         kv=None if given.stack.kv.bits == 16 else (given.kv,),
-        settings={"engine": given.engine, **{key: value for key, value in given.stated.items() if key in _KEPT}},
+        settings={"engine": given.engine, **kept, **({"max_model_len": None} if may_shorten(given) else {})},
         router=None,
         spares=Spares(),
     )

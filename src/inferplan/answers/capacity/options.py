@@ -84,9 +84,10 @@ def _cause(started: Started, limit: Limit, demand: Demand) -> str:
 
 
 def _shorter(before: Started, started: Started) -> Iterator[Note]:
-    if not (before.problem or before.deployment.origin) and (now := context_of(started)) < (
-        earlier := context_of(before)
-    ):
+    """A user's command keeps its context, unless that is among the changes."""
+    given = before.deployment
+    is_kept = given.origin and given.max_model_len == started.deployment.max_model_len
+    if not (before.problem or is_kept) and (now := context_of(started)) < (earlier := context_of(before)):
         text = f"It takes requests of up to {now:,} tokens, not {earlier:,}"
         yield Note("launch", f"{text}; give {setting('max_model_len')} if you need more.")
 

@@ -139,7 +139,7 @@ class Search:
         dealing = (*LAYOUT, *PREFILL_KEYS)
         singly = [(key,) for key in found.changes if key not in (*dealing, *FORMATS, *SPECULATION)]
         for keys in (*singly, ("kv",), ("weights",), dealing):
-            fewer = {key: value for key, value in found.changes.items() if key not in (*keys, *variants.MEASURED)}
+            fewer = {key: value for key, value in found.changes.items() if key not in (*keys, *variants.FOLLOWING)}
             other = self.gauge(fewer) if found.changes.keys() & keys else None
             if other and len(other[0]) < len(found.changes) and other[1].passes_screen(found.rung):
                 found = Found(*other, found.rung)

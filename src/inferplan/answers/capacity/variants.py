@@ -5,7 +5,15 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from inferplan import settings
-from inferplan.answers.capacity.layouts import FORMATS, LAYOUT, Changes, is_on_own_gpus, layouts_and_formats
+from inferplan.answers.capacity.layouts import (
+    FORMATS,
+    LAYOUT,
+    Changes,
+    is_on_own_gpus,
+    layouts_and_formats,
+    may_shorten,
+)
+from inferplan.answers.launch.context import context_of
 from inferplan.answers.plan.bounds import Bound, bound_at, bounds_of, tuned
 from inferplan.answers.plan.candidates import Candidate, Spares, precision_changes, started_for
 from inferplan.answers.plan.demand import Demand
@@ -20,7 +28,7 @@ from inferplan.physics.replica import ReplicaSpec
 from inferplan.physics.steady_state import SteadyState
 
 SPECULATION = tuple(each.key for each in settings.in_groups("speculation"))
-MEASURED = ("kv_tokens", "weights_gib")  # on the deployment as it is
+FOLLOWING = ("kv_tokens", "weights_gib", "max_model_len")  # changed only because something else is
 _LOW_FRACTION = 0.88
 _NO_DOUBT = {"unused_network", "filled"}  # kinds of warning about what was asked, and not about what may go wrong
 
@@ -82,6 +90,10 @@ def changed(given: Deployment, changes: Changes, demand: Demand) -> tuple[Change
         for _ in range(2):
             kept |= _moved(given, kept, wanted)
         started = started_for(given.replace(**kept), demand.workload)
+        if started.problem and changes and may_shorten(given):
+            shortest = started_for(started.deployment.replace(max_model_len=None), demand.workload)
+            kept["max_model_len"] = context_of(shortest)
+            started = started_for(given.replace(**kept), demand.workload)
     except InferplanError:
         return None
     return (kept, started) if is_on_own_gpus(given, started.deployment) and not started.problem else None

@@ -1,5 +1,6 @@
 """A user's own command, with only those flags rewritten whose settings have changed."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -17,6 +18,12 @@ from inferplan.physics import Started
 _CHECKPOINT_FLAGS = (MODEL, "hf-repo", "hf-file", "model-url")
 _DATA_PARALLEL = {"vllm": "data-parallel-size", "sglang": "dp-size"}
 _POOL_SPLITS = ("--max-mamba-cache-size", "--swa-full-tokens-ratio")  # sized for the layout, and not read
+_LAYOUT = ("tp", "pp", "attention_dp")
+# Flags that join one server to others.
+_OF_MACHINES = re.compile(
+    r"nnodes|node-rank|headless|data-parallel-size-local|-dp[abpr]|--(master-|dist-init|nccl-init|data-parallel-).*"
+)
+_OF_POOLS = re.compile(r"(--)?disaggregation-.*|--kv-transfer-config")
 
 
 def own_launch(started: Started) -> tuple[str, tuple[str, ...]]:
@@ -36,14 +43,26 @@ def starts_replicas(deployment: Deployment) -> bool:
     """Whether the user's command starts all the replicas itself, as data-parallel ranks."""
     if (origin := deployment.origin) is None or origin.arguments.get("replicas", 1) == 1:
         return False
+    if (origin.command.machines or 1) > 1 and _is_laid_out_anew(origin, deployment):
+        return False
     return deployment.attention_dp == 1 and deployment.router == origin.arguments.get("router", DEFAULTS["router"])
+
+
+def _is_laid_out_anew(origin: Origin, deployment: Deployment) -> bool:
+    return any(getattr(deployment, key) != origin.arguments.get(key, 1) for key in _LAYOUT)
 
 
 def _flags(origin: Origin, ours: Launch, deployment: Deployment, changed: set[str]) -> Iterator[Flag]:
     theirs, written = origin.command, parse_command(ours.line)
     keeps_checkpoint = source(deployment) == deployment.model.source and "weights" not in origin.arguments
+    is_dealt_anew = bool(changed & {*_LAYOUT, "replicas", "router"}) and not starts_replicas(deployment)
+    leaves_pools = bool(theirs.prefills) and not deployment.prefill_replicas
+    changed = changed | ({"replicas"} if is_dealt_anew and "replicas" in origin.arguments else set())
+    changed |= {"reuse", "ram_cache_gib"} if leaves_pools else set()  # which the prefill servers had
 
     def is_rewritten(flag: Flag) -> bool:
+        if (is_dealt_anew and _OF_MACHINES.fullmatch(flag.name)) or (leaves_pools and _OF_POOLS.fullmatch(flag.name)):
+            return True
         if flag.name in _POOL_SPLITS:
             return bool(changed)
         is_kept = flag.name in _CHECKPOINT_FLAGS and keeps_checkpoint
@@ -78,5 +97,5 @@ def _flag(command: ServerCommand, spelling: str, value: Word) -> Flag:
 
 def _devices(origin: Origin, changed: set[str]) -> Iterator[Note]:
     picks_gpus = "_VISIBLE_DEVICES" in origin.command.line or "device=" in origin.command.line
-    if picks_gpus and changed & {"tp", "pp", "attention_dp"}:
+    if picks_gpus and changed.intersection(_LAYOUT):
         yield Note("launch", "Change the GPUs that the command names, to suit the new layout.")

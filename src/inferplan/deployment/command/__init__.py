@@ -42,7 +42,9 @@ def deployment_of(
         raise InferplanError(f"{setting('command')}: {_in_its_flags(error, command)}", argument="command") from None
     fleet.check_fleet(reading, deployment, is_counted="prefill_replicas" in own)
     warnings = (*reading.checkpoints.warnings, *reading.warnings, *_unread(command))
-    return deployment._started_by(Origin(command, reading.arguments, warnings))
+    is_asked_for = command.engine != "vllm" or "max_model_len" in (*reading.fields, *own)
+    usual_context = None if is_asked_for else deployment.max_model_len
+    return deployment._started_by(Origin(command, reading.arguments, warnings, usual_context))
 
 
 def _built(reading: Reading, own: Mapping[str, Any]) -> Deployment:
