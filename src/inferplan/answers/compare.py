@@ -92,7 +92,7 @@ def compare_routers(
     margin: float | None = None,
 ) -> RouterComparison:
     names = list(dict.fromkeys(checks.one_of("router", router, ROUTERS) for router in routers))
-    if deployment.replicas == 1:
+    if max(deployment.replicas, deployment.prefill_replicas) == 1:
         raise InferplanError("routers differ only over several replicas, and there is one", argument="replicas")
     runs = {}
     for name in names:
@@ -192,7 +192,8 @@ def _variants(deployment: Deployment) -> tuple[dict[str, tuple[str, Deployment]]
     notes: list[str] = []
     if not (deployment.ram_cache_gib or deployment.disk_cache_gib):
         # Blending needs a store off the GPU. A prefix cache gets the same, or blending would get the credit for it.
-        deployment = deployment.replace(ram_cache_gib=_RAM_GIB_PER_GPU * deployment.gpus_per_replica)
+        gpus = (deployment.prefill_pool or deployment).gpus_per_replica
+        deployment = deployment.replace(ram_cache_gib=_RAM_GIB_PER_GPU * gpus)
         text = f"Each replica has {deployment.ram_cache_gib:,.0f} GiB of RAM to cache in ({setting('ram_cache_gib')})."
         notes.append(Note("ram_cache_size", text))
     store = "disk" if deployment.disk_cache_gib else "RAM"
@@ -205,10 +206,11 @@ def _variants(deployment: Deployment) -> tuple[dict[str, tuple[str, Deployment]]
 def _requests_to_fill(deployment: Deployment, workload: Workload) -> int:
     """How many requests that share nothing would fill every cache of the fleet."""
     started = start(deployment, longest_input=workload.longest_input, longest_tokens=workload.longest_tokens)
+    started = started.prefill or started
     tokens = math.ceil(workload.input_tokens + workload.output_tokens)
     off_gpu_bytes = (deployment.ram_cache_gib + deployment.disk_cache_gib) * units.GIB
     off_gpu = off_gpu_bytes / max(1, tokens * started.kv_stored_bytes_per_token)
-    return math.ceil(deployment.replicas * (started.max_sequences(tokens) + off_gpu))
+    return math.ceil(started.deployment.replicas * (started.max_sequences(tokens) + off_gpu))
 
 
 def capacity(deployment: Deployment, workload: Workload, slo: SLO | None = None) -> float | None:
@@ -279,7 +281,7 @@ def _missed_reuse(options: dict[str, CacheOption], workload: Workload) -> str:
     possible = analyze_cache(workload).token_share
     if possible - run.cached_share < _WORTHWHILE_SHARE or not run.completed:
         return ""
-    deployment = run.deployment
+    deployment = run.deployment.prefill_pool or run.deployment
     means = ["a cache-aware router"] if deployment.replicas > 1 and deployment.router != "cache-aware" else []
     larger = f"a larger {setting('ram_cache_gib')} or {setting('disk_cache_gib')}"
     means.append("more GPU memory" if deployment.model.state_elements else larger)

@@ -61,6 +61,8 @@ class Drawing:
                 return block.price_curve is not None
             case model.Bullets():
                 return bool(block.sentences)
+            case model.Fleet():
+                return not block.is_plain
         return not isinstance(block, model.Playback | model.FollowUps | model.Downloads)
 
     def _closed(self, blocks: Sequence[Block]) -> Iterator[str]:
@@ -91,6 +93,8 @@ class Drawing:
                         output.verbatim(self.command_with(item.changes), indent=2)
             case model.MemoryBar():
                 _memory_bar(block)
+            case model.Fleet():
+                _fleet(block)
             case model.Charts() if block.price_curve:
                 from inferplan.cli import price_chart
 
@@ -100,7 +104,8 @@ class Drawing:
         """A table's header says what it is, so its section needs no title."""
         shown = list(filter(self._shows, group.blocks))
         about = group.about if isinstance(group, model.Section) else ""
-        if about or not (isinstance(group, model.Section) and isinstance(shown[0], model.Table | model.Fold)):
+        has_own_title = isinstance(shown[0], model.Table | model.Fold | model.Fleet)
+        if about or not (isinstance(group, model.Section) and has_own_title):
             output.say(strong(group.title), f": {about}" if about else "")
         for place, block in enumerate(shown):
             if place and isinstance(block, model.Fold):
@@ -130,6 +135,13 @@ def evidence_text(by_name: Mapping[str, "Evidence"]) -> str:
     sentences = ["Ranges hold 4 measurements in 5."] if by_level.keys() & {"measured", "other releases"} else []
     sentences += [f"{words}: {', '.join(by_level[level])}." for level, words in _LEVELS.items() if level in by_level]
     return " ".join(sentences)
+
+
+def _fleet(fleet: model.Fleet) -> None:
+    stops = [f"{fleet.router} router"] if fleet.router else []
+    stops += [f"{stage.title} of {stage.gpus}" for stage in fleet.stages]
+    way = output.glyph(" → ", " > ").join(stops)
+    tables.fields([("Fleet", way), ("Network", fleet.network)] if fleet.network else [("Fleet", way)])
 
 
 def _memory_bar(bar: model.MemoryBar) -> None:

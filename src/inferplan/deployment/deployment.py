@@ -298,21 +298,21 @@ class Deployment(Record):
     @property
     def machines(self) -> int:
         """How many are paid for: whole machines, or single GPUs of a bare card."""
-        return sum(hardware.machines * count for hardware, count in self._bought)
+        return sum(hardware.machines * count for hardware, count in self.bought)
 
     @property
     def paid_gpus(self) -> int:
-        return sum((hardware.count or 1) * count for hardware, count in self._bought)
+        return sum((hardware.count or 1) * count for hardware, count in self.bought)
 
     @property
     def hourly_usd(self) -> float | None:
         """The price of the whole deployment: `usd_per_hour` if given, or else the catalog's, if it has one."""
-        if self.usd_per_hour is not None or any(hardware.usd_per_hour is None for hardware, _ in self._bought):
+        if self.usd_per_hour is not None or any(hardware.usd_per_hour is None for hardware, _ in self.bought):
             return self.usd_per_hour
-        return sum((hardware.usd_per_hour or 0) * count for hardware, count in self._bought)
+        return sum((hardware.usd_per_hour or 0) * count for hardware, count in self.bought)
 
     @cached_property
-    def _bought(self) -> list[tuple[Hardware, int]]:
+    def bought(self) -> list[tuple[Hardware, int]]:
         """How many of each hardware. Pools on the same hardware share machines."""
         pools: dict[Hardware, list[Replicas]] = {}
         for pool in filter(None, (self, self._prefill)):
@@ -333,7 +333,7 @@ class Deployment(Record):
     @property
     def hands_off_over_network(self) -> bool:
         """False without pools, and where both are within one machine or rack."""
-        return bool(self._prefill and (len(self._bought) > 1 or self.gpus > self.topology.domain_gpus))
+        return bool(self._prefill and (len(self.bought) > 1 or self.gpus > self.topology.domain_gpus))
 
     @property
     def notes(self) -> tuple[str, ...]:
@@ -368,7 +368,7 @@ class Deployment(Record):
         else:
             parts += self._layout_words() + [f"{self.replicas:,} replicas"] * (self.replicas > 1)
         parts += [self._speculation.describe()] if self._speculation else []
-        bought = (f"{count:,} x " * (count > 1) + hardware.label for hardware, count in reversed(self._bought))
+        bought = (f"{count:,} x " * (count > 1) + hardware.label for hardware, count in reversed(self.bought))
         return f"{self.model.name} on {' and '.join(bought)} ({', '.join(parts)})"
 
     def _layout_words(self) -> list[str]:

@@ -47,6 +47,17 @@ def crossings_of(deployment: Deployment) -> Crossings:
     return Crossings(exchanges, decoded * s_per_byte, prompted * s_per_byte)
 
 
+def exchanges_of(deployment: Deployment) -> list[str]:
+    """What `crossings_of` counts, by name."""
+    domain, stage = deployment.topology.domain_gpus, deployment.tp * deployment.attention_dp
+    crosses = {
+        "all-reduces": deployment.tp > domain,
+        "tokens to their experts": stage > domain and deployment.attention_dp > 1,
+        "pipeline hops": deployment.pp > 1,
+    }
+    return [name for name, does in crosses.items() if does and deployment.spans_network]
+
+
 def link_between(prefill: Deployment, decode: Deployment) -> Link:
     """Each decode GPU takes in what it will hold, though latent attention has that on all of a tensor group. The
     prefill GPUs share the sending."""

@@ -37,10 +37,22 @@ def engine_text(deployment: Deployment) -> str:
     """The engine with its formats and layout."""
     parts = [f"{deployment.stack.engine.title} {deployment.engine_version}".strip()]
     parts += [f"{deployment.weights} weights", f"{deployment.kv} cache"]
-    parts += [f"{key} {size}" for key in ("tp", "pp", "ep", "attention_dp") if (size := getattr(deployment, key)) > 1]
-    parts += [f"{deployment.replicas:,} replicas"] * (deployment.replicas > 1)
+    if prefill := deployment.prefill_pool:
+        parts += [_pool_text(prefill, "prefill"), _pool_text(deployment, "decode")]
+    else:
+        parts += [layout_text(deployment), f"{deployment.replicas:,} replicas" * (deployment.replicas > 1)]
     parts += [deployment.speculation.describe()] if deployment.speculation else []
-    return ", ".join(parts)
+    return ", ".join(filter(None, parts))
+
+
+def layout_text(deployment: Deployment) -> str:
+    """Of one replica; empty for one GPU."""
+    sizes = {key: getattr(deployment, key) for key in ("tp", "pp", "ep", "attention_dp")}
+    return ", ".join(f"{key} {size}" for key, size in sizes.items() if size > 1)
+
+
+def _pool_text(pool: Deployment, role: str) -> str:
+    return f"{pool.replicas:,} {role}" + (f" ({layout})" if (layout := layout_text(pool)) else "")
 
 
 def paid_gpus(deployment: Deployment) -> int:
@@ -48,15 +60,17 @@ def paid_gpus(deployment: Deployment) -> int:
 
 
 def setup(deployment: Deployment) -> list[Fact]:
-    hardware, hourly_usd = deployment.hardware, deployment.hourly_usd
-    machine = hardware_text(hardware, paid_gpus(deployment))
-    if hardware.count and deployment.machines > 1:
-        machine += f" in {deployment.machines:,} machines"
-    if hourly_usd is not None:
-        machine += f", {units.usd(hourly_usd)}/hour" + " in all" * (deployment.gpus > 1)
-    if hardware.instance:
-        machine = f"{hardware.label}: {machine}"
+    machine = "; ".join(_bought_text(*each) for each in reversed(deployment.bought))
+    if deployment.hourly_usd is not None:
+        machine += f", {units.usd(deployment.hourly_usd)}/hour" + " in all" * (deployment.gpus > 1)
     return [("Model", deployment.model.name), ("Hardware", machine), ("Engine", engine_text(deployment))]
+
+
+def _bought_text(hardware: Hardware, count: int) -> str:
+    text = hardware_text(hardware, count * (hardware.count or 1))
+    if hardware.count and (machines := count * hardware.machines) > 1:
+        text += f" in {machines:,} machines" + f" of {hardware.gpus_per_machine}" * (hardware.gpus_per_machine > 1)
+    return f"{hardware.label}: {text}" if hardware.instance else text
 
 
 def asked(load: str, slo: "SLO | None") -> list[Fact]:
@@ -79,8 +93,9 @@ def assumed(deployment: Deployment) -> list[str]:
 
 def price_notes(deployments: Sequence[Deployment]) -> list[str]:
     """Where each price comes from and its date, then the credit."""
-    priced = [each.hardware for each in deployments if each.usd_per_hour is None and each.hardware.price_note]
-    notes = [f"Price{f' of {each.label}' * (len(deployments) > 1)}: {each.price_note}" for each in priced]
+    bought = [(each, hardware) for each in deployments for hardware, _ in each.bought]
+    priced = [hardware for each, hardware in bought if each.usd_per_hour is None and hardware.price_note]
+    notes = [f"Price{f' of {each.label}' * (len(bought) > 1)}: {each.price_note}" for each in priced]
     return [*notes, PRICE_CREDIT] if any(map(needs_credit, priced)) else notes
 
 

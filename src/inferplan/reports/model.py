@@ -172,6 +172,45 @@ class MemoryBar:
 
 
 @dataclass(frozen=True)
+class Stage:
+    """Equal replicas, on a request's way."""
+
+    role: str  # "prefill", "decode", or empty where they do both
+    title: str
+    gpus: str  # of each
+    layout: str
+
+
+@dataclass(frozen=True)
+class Share:
+    """The GPUs that one replica has of a machine."""
+
+    role: str  # that of a stage, or "idle"
+    gpus: int
+
+
+@dataclass(frozen=True)
+class Machines:
+    """So many alike. With a `span` above 1, that is how many replicas each take so many machines."""
+
+    name: str
+    count: int
+    span: int
+    shares: Sequence[Share]
+
+
+@dataclass(frozen=True)
+class Fleet:
+    """A diagram on a page, and a line or two in a terminal."""
+
+    router: str  # empty if there is none
+    stages: Sequence[Stage]
+    machines: Callable[[], Sequence[Machines]]  # built only for a page
+    network: str  # what it is and what crosses it; empty if only requests do
+    is_plain: bool  # whole replicas in whole machines, which a terminal has described already
+
+
+@dataclass(frozen=True)
 class Playback:
     """One request, for a page to play at its pace."""
 
@@ -208,6 +247,7 @@ Block: TypeAlias = (
     | Downloads
     | Charts
     | MemoryBar
+    | Fleet
     | Playback
     | Fold
     | Section

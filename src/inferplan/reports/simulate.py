@@ -9,7 +9,7 @@ from inferplan.answers.compare import RouterComparison
 from inferplan.answers.simulate import Simulation
 from inferplan.charts import simulation as charts
 from inferplan.notes import Note, kind_of, setting
-from inferplan.reports import deployments, misses, observed
+from inferplan.reports import deployments, fleet, misses, observed, pools
 from inferplan.reports.model import (
     Chart,
     Charts,
@@ -55,11 +55,21 @@ def report(run: Simulation) -> Report:
         figures=list(_figures(run)) if run.completed else [],
         asked=deployments.asked(run.workload.describe(), run.slo),
         setup=deployments.setup(run.deployment),
-        body=[_latency(run), *observed.sections(run.observed, run.workload), _over_time(run)] if run.completed else [],
+        body=_body(run) if run.completed else [],
         evidence={"": run.evidence},
         warnings=run.warnings,
         notes=[*_load_notes(run), *run.notes, *deployments.assumed(run.deployment)],
     )
+
+
+def _body(run: Simulation) -> list[Section]:
+    return [
+        _latency(run),
+        *observed.sections(run.observed, run.workload),
+        *pools.sections(run),
+        *fleet.sections(run.deployment),
+        _over_time(run),
+    ]
 
 
 def _misses(run: Simulation) -> list[list[Piece]]:
@@ -83,6 +93,7 @@ def _verdicts(run: Simulation) -> Iterator[Styled]:
 def _lead(run: Simulation) -> Iterator[str]:
     if run.overloaded:
         yield "The queue keeps growing"
+    yield from pools.lead(run)
     if ends := misses.within_range(run):
         yield f"A real server could still miss: the range of p99 reaches {' and '.join(ends)}"
     if run.rejected and run.completed:
@@ -106,6 +117,9 @@ def _figures(run: Simulation) -> Iterator[Figure]:
     if run.usd_per_m_output is not None:
         cost = ranged(run.usd_per_m_output, run.ranges["usd_per_m_output"], units.usd)
         yield Figure("Cost", cost, "per million output tokens")
+    if run.pools:
+        moved = run.pools.transfer_ms
+        yield Figure("In transfer", units.duration(moved.mean), f"on average, and {units.duration(moved.p99)} at p99")
     if run.workload.has_sharing:
         yield Figure("Reused", f"{run.cached_share:.0%}", "of prompt tokens")
 
@@ -150,7 +164,8 @@ def _over_time(run: Simulation) -> Section:
         ("Batch", f"{units.figure(run.mean_batch)} on average; busy {run.busy_share:.0%} of the time"),
         ("KV cache", f"{run.mean_kv_share:.0%} full on average and {run.peak_kv_share:.0%} at most"),
     ]
-    return Section("Over the run", [Facts(facts), Charts(series)])
+    about = "The batch and the KV cache are those of the decode pool" if run.pools else ""
+    return Section("Over the run", [Facts(facts), Charts(series)], about)
 
 
 def routers(comparison: RouterComparison) -> Report:

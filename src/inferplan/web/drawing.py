@@ -12,6 +12,7 @@ from inferplan.notes import spelled
 from inferplan.reports import model
 from inferplan.reports.model import Block, Piece, Report, Text, pieces
 from inferplan.reports.wording import capitalised, gib, sentence
+from inferplan.web.fleet import diagram
 from inferplan.web.markup import Content, Html, join, tag
 from inferplan.web.spelling import as_label
 
@@ -161,6 +162,8 @@ def _block(block: Block) -> Content:
             return _charts(block)
         case model.MemoryBar():
             return _memory_bar(block)
+        case model.Fleet():
+            return diagram(block)
         case model.Playback():
             return _playback(block)
 
