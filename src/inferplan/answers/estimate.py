@@ -13,11 +13,20 @@ from inferplan.answers.speed import BatchShape, BatchTrial, try_out
 from inferplan.deployment import Deployment
 from inferplan.notes import Note, setting
 from inferplan.physics import Memory
-from inferplan.records import Result
+from inferplan.records import Record, Result
 
 DEFAULT_INPUT_TOKENS: int = settings.SETTINGS["input_tokens"].default
 DEFAULT_OUTPUT_TOKENS: int = settings.SETTINGS["output_tokens"].default
 _CLOSE_FIT_GIB = 0.5
+
+
+@dataclass(frozen=True)
+class PrefillSide(Record):
+    """One replica of a separate prefill pool."""
+
+    memory: Memory
+    kv_gib: float  # what one request takes of its pool
+    hand_off_ms: float | None  # the part of the first token's time that follows prefill
 
 
 @dataclass(frozen=True)
@@ -50,6 +59,7 @@ class Estimate(Result):
     notes: tuple[str, ...]
     warnings: tuple[str, ...]
     reservation: Reservation | None = None  # what the command of llama.cpp or Ollama allocates at the start
+    prefill_pool: PrefillSide | None = None  # with one, the memory above is a decode replica's
 
 
 def estimate(
@@ -96,7 +106,15 @@ def estimate(
         notes=(*deployment.notes, *started.notes, *_offloads_itself(trial)),
         warnings=(*deployment.warnings, *started.warnings, *_fit_warnings(trial), *_speculation_doubts(trial)),
         reservation=reservation_of(as_launched(trial)) if deployment.stack.engine.reserves_kv and not problem else None,
+        prefill_pool=_prefill_side(trial),
     )
+
+
+def _prefill_side(trial: BatchTrial) -> PrefillSide | None:
+    if (prefill := trial.started.prefill) is None:
+        return None
+    hand_off_ms = None if trial.problem else trial.hand_off_ms()
+    return PrefillSide(prefill.memory, prefill.kv_gib(1, trial.shape.tokens), hand_off_ms)
 
 
 def _offloads_itself(trial: BatchTrial) -> Iterator[Note]:
@@ -117,7 +135,10 @@ def _speeds(trial: BatchTrial) -> dict[str, float]:
         "decode_tok_s": trial.decode_tok_s(),
     }
     if deployment.hourly_usd is not None:
-        tok_s = 1000 * deployment.replicas * shape.batch * shape.output_tokens / speeds["e2e_ms"]
+        # Decode replicas may have to take turns at the prefill ones.
+        turns = deployment.replicas / deployment.prefill_replicas if deployment.prefill_replicas else 0
+        round_ms = max(speeds["e2e_ms"], turns * trial.prefill_ms())
+        tok_s = 1000 * deployment.replicas * shape.batch * shape.output_tokens / round_ms
         speeds["usd_per_m_output"] = units.usd_per_million(deployment.hourly_usd, tok_s)
     return speeds
 

@@ -16,8 +16,9 @@ from inferplan.files import PathLike
 from inferplan.records import FORMAT_VERSION, Record, Row, Tabular, rows_of
 from inferplan.simulator.core.readings import StepRun
 from inferplan.simulator.core.sequence import CAUSES
+from inferplan.simulator.hand_offs import HandOffs
 from inferplan.simulator.outcomes import Column, Outcomes
-from inferplan.units import PS_PER_S
+from inferplan.units import PS_PER_MS, PS_PER_S
 from inferplan.workloads import SLO
 
 MAX_TIMELINE_REQUESTS = 200_000  # about 300 MB; a browser opens little more
@@ -81,7 +82,7 @@ def _time_since(times_ps: Column, edges_ps: Column) -> Column:
     return np.asarray(earlier * edges_ps - np.concatenate([[0.0], times.cumsum()])[earlier])
 
 
-def write_csv(path: PathLike, outcomes: Outcomes, slo: SLO | None) -> None:
+def write_csv(path: PathLike, outcomes: Outcomes, slo: SLO | None, hand_offs: HandOffs | None = None) -> None:
     statuses = np.array([f"rejected-{cause}" if cause else "completed" for cause in CAUSES], dtype=object)
     columns = {
         "request": outcomes.index,
@@ -98,6 +99,7 @@ def write_csv(path: PathLike, outcomes: Outcomes, slo: SLO | None) -> None:
         "e2e_ms": outcomes.e2e_ms.round(3),
         "slo_met": np.full(len(outcomes), np.nan) if slo is None else outcomes.met(slo).astype(np.int8),
         "format_version": np.full(len(outcomes), FORMAT_VERSION),
+        **(_hand_off_columns(hand_offs, len(outcomes)) if hand_offs else {}),
     }
     with files.writing(path) as file:
         writer = csv.writer(file, lineterminator="\n")
@@ -105,6 +107,15 @@ def write_csv(path: PathLike, outcomes: Outcomes, slo: SLO | None) -> None:
         for start in range(0, len(outcomes), _ROWS_AT_ONCE):
             parts = (_cells(column[start : start + _ROWS_AT_ONCE]) for column in columns.values())
             writer.writerows(zip(*parts, strict=True))
+
+
+def _hand_off_columns(hand_offs: HandOffs, count: int) -> dict[str, Column]:
+    """Empty for a request that was rejected."""
+    stages, rows = hand_offs.stages_ps, hand_offs.stages_ps["index"].astype(np.int64)
+    replicas, transfer_ms = np.full(count, None), np.full(count, np.nan)
+    replicas[rows] = stages["replica"].astype(np.int64)
+    transfer_ms[rows] = ((stages["link_wait"] + stages["transfer"]) / PS_PER_MS).round(3)
+    return {"prefill_replica": replicas, "transfer_ms": transfer_ms}
 
 
 def _cells(column: Column) -> list[Any]:
@@ -133,11 +144,11 @@ def timeline(
                 file.write(separator + json.dumps(event, separators=(",", ":")))
                 separator = ",\n"
 
-        for replica in np.unique(outcomes.replica).tolist():
+        own = "decode replica" if decoders < len(pools_bytes) else "replica"
+        for replica in sorted({*np.unique(outcomes.replica).tolist(), *range(decoders, len(pools_bytes))}):
+            write(_names(replica, f"{own if replica < decoders else 'prefill replica'} {replica}"))
             write(_request_events(outcomes, replica))
             write(_queue_events(outcomes, replica))
-        for replica in range(decoders, len(pools_bytes)):
-            write(_names(replica, f"prefill replica {replica - decoders}"))
         ends_ps: dict[int, int] = {}
 
         def add_run(run: StepRun) -> None:
@@ -182,7 +193,6 @@ def _names(replica: int, name: str) -> Iterator[_Event]:
 
 def _request_events(outcomes: Outcomes, replica: int) -> Iterator[_Event]:
     """Slices on one thread may not overlap, so each request takes the lowest lane that is free when it arrives."""
-    yield from _names(replica, f"replica {replica}")
     rows = np.flatnonzero(outcomes.replica == replica)
     busy: list[tuple[int, int]] = []
     free: list[int] = []

@@ -84,5 +84,5 @@ def _best_split(deployment: Deployment, loads: dict[str, float]) -> Changes:
     most = (gpus - deployment.gpus_per_replica) // prefill.gpus_per_replica
     splits = ((n, (gpus - n * prefill.gpus_per_replica) // deployment.gpus_per_replica) for n in range(1, most + 1))
     prefill_work, decode_work = loads["prefill"] * prefill.replicas, loads["decode"] * deployment.replicas
-    prefillers, decoders = min(splits, key=lambda split: max(prefill_work / split[0], decode_work / split[1]))
+    prefillers, decoders = min(splits, key=lambda n: (max(prefill_work / n[0], decode_work / n[1]), -sum(n)))
     return {"prefill_replicas": prefillers, "replicas": decoders}

@@ -35,7 +35,7 @@ class Price(Tabular, Result):
     tiers: dict[str, Point | None]  # the cheapest point that meets each; None if even one user misses
     at_slo: Point | None
     # For each tier, and for "slo", what stops it: "first token", "speed per user" or "answer time" (the latency
-    # limits), or else "KV pool", "arithmetic", "batch limit" or "front end".
+    # limits), or else "KV pool", "arithmetic", "batch limit", "front end", "prefill pool" or "KV transfer".
     limits: dict[str, str]
     saving: str  # what a relaxed target would save
     evidence: Evidence
@@ -110,7 +110,7 @@ def _priced(bench: Bench, slo: SLO | None) -> Price:
 def _curve(bench: Bench, marked: set[int]) -> tuple[Point, ...]:
     """The marked points, and those of the grid that stand clear of them and add throughput."""
     clear = {users for users in bench.grid if users == 1 or all(abs(math.log(users / mark)) > 0.1 for mark in marked)}
-    curve = [bench.lone_point()] if bench.started.deployment.replicas > 1 else []
+    curve = [bench.lone_point()] if bench.parts > 1 else []
     for users in sorted(clear | marked):
         point = bench.point(users)
         if users in marked or not curve or point.output_tok_s > curve[-1].output_tok_s:
@@ -174,7 +174,10 @@ def _notes(bench: Bench) -> Iterator[Note]:
     deployment = bench.started.deployment
     if bench.think_s:
         yield Note("pause", f"Users think for a random time, {units.duration(1000 * bench.think_s)} on average.")
-    if deployment.replicas > 1:
+    if bench.parts > 1 and deployment.prefill_pool:
+        pools = f"{deployment.prefill_replicas // bench.parts} prefill and {deployment.replicas // bench.parts} decode"
+        yield Note("partly_simulated", f"The fleet is simulated as {bench.parts:,} equal parts, each of {pools}.")
+    elif bench.parts > 1:
         text = f"One replica is simulated, and each of the {deployment.replicas:,} gets an equal share of users."
         yield Note("partly_simulated", text)
     if deployment.hourly_usd is None:

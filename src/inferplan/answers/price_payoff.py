@@ -46,7 +46,7 @@ def payoff_of(speculating: Bench, plain: Bench) -> Payoff:
         tried = [1, *(users for fewer, more in pairwise(tried) for users in _closed_in(fewer, more, judge))]
     deployment = speculating.started.deployment
     # One user in all has a replica to itself, as does each of as many users as there are replicas.
-    in_all = {1: 1} | {users * deployment.replicas: users for users in tried}
+    in_all = {1: 1} | {users * speculating.parts: users for users in tried}
     loads = tuple(SpeedUp(users, speed_up(own), verdict_of(speed_up(own))) for users, own in in_all.items())
     ends = [list(run)[-1] for _, run in groupby(loads, lambda load: load.verdict)]
     even = next((load.users for load in loads if load.speed_up <= 1), None)

@@ -24,6 +24,7 @@ from inferplan.workloads import SLO, Workload
 _NEARLY_FULL = 0.98  # of the highest throughput
 _PRECISION = 0.02  # of the most users that meet a target
 _MOST_USERS = 10**6
+_MOST_REPLICAS = 64
 
 
 @dataclass(frozen=True)
@@ -38,7 +39,7 @@ class Point(Record):
     tpot_ms: Latency | None  # None for answers of one token
     e2e_ms: Latency
     usd_per_m_output: float | None  # the whole bill over the output tokens
-    input_share: float  # of the GPU's busy time, and so of the bill
+    input_share: float  # of the GPU's busy time, and so of the bill; with pools, the prefill pool's share
     split_usd_per_m_input: float | None  # the bill split by that share
     split_usd_per_m_output: float | None
     arithmetic_idle_share: float  # of the datasheet's operations a second
@@ -47,7 +48,8 @@ class Point(Record):
 
 
 class Bench:
-    """Tries one replica with any number of users, and remembers the runs. `users` here are those of one replica."""
+    """Tries one of the fleet's equal `parts` with any number of users, and remembers the runs. `users` here are those
+    of one part: a replica, or the fewest that keep the ratio of two pools."""
 
     def __init__(self, deployment: Deployment, input_tokens: int, output_tokens: int, think_s: float) -> None:
         self.input_tokens, self.output_tokens, self.think_s = input_tokens, output_tokens, think_s
@@ -60,20 +62,32 @@ class Bench:
                 f"{self.started.limits.max_model_len:,}",
                 argument="input_tokens",
             )
-        self._replica = self.started.deployment.replace(replicas=1)
+        self.parts = math.gcd(deployment.replicas, deployment.prefill_replicas)
+        self._decoders, self._prefillers = deployment.replicas // self.parts, deployment.prefill_replicas // self.parts
+        if self._decoders + self._prefillers > _MOST_REPLICAS:
+            raise InferplanError(
+                f"a curve takes pools whose ratio, in its lowest terms, has at most {_MOST_REPLICAS} replicas, and "
+                f"{self._prefillers:,} to {self._decoders:,} has more; round it",
+                argument="prefill_replicas",
+            )
         self._formula = SteadyState(self.started.spec(), MeanRequest.of(input_tokens, output_tokens))
         self._full_batch, self._full_limit = self._full()
         check_prefill_steps(self.started, self._scenario(1).workload, self._full_batch)
-        self.evidence = evidence_for(self._replica, input_tokens + output_tokens / 2)
+        self.evidence = evidence_for(self._evidenced(), input_tokens + output_tokens / 2)
         self._confirmed: dict[tuple[int, SLO], Trial] = {}
         self._answers_ms: dict[int, float] = {}
         self.grid = self._grid()
         self._runs = {users: screen(self._scenario(users), SLO()).run for users in self.grid}
 
+    def _evidenced(self) -> Deployment:
+        deployment = self.started.deployment
+        return deployment if self._prefillers else deployment.replace(replicas=1)
+
     def _grid(self) -> list[int]:
         """From one user to a full replica, closer together towards the end, where the curve bends."""
         formula, batch = self._formula, self._full_batch
-        full = min(_MOST_USERS, batch + round(formula.rate(batch) * self.think_s))
+        full = self._decoders * batch + round(self._decoders * formula.rate(batch) * self.think_s)
+        full = min(_MOST_USERS, full + self._in_prefill())
         users = {1, full, *(max(1, round(full * share)) for share in (0.7, 0.45))}
         step = max(2.0, (full / 4) ** (1 / 6))
         users |= {round(full / 4 / step**power) for power in range(6) if full / 4 / step**power >= 1.5}
@@ -84,6 +98,16 @@ class Bench:
             # A pool that is full on average overflows now and then, which costs more than a few users fewer.
             users.add(max(1, round(full * 0.95)))
         return sorted(users)
+
+    def _in_prefill(self) -> int:
+        """The users that a busy prefill pool holds: a full step and the next, or twice those on their way."""
+        if self.started.prefill is None:
+            return 0
+        formula, limits = self._formula, self.started.prefill.limits
+        rate = formula.rate(self._full_batch)
+        in_a_step = max(limits.ranks, min(limits.max_num_seqs, limits.max_batched_tokens // self.input_tokens))
+        on_their_way = self._decoders * rate * formula.alone_ttft_s(self.input_tokens)
+        return math.ceil(2 * max(on_their_way, self._prefillers * in_a_step * rate / formula.intake_rate))
 
     def most_users(self, slo: SLO) -> int:
         """That meet the target, to within a few percent. 0 if even one misses."""
@@ -112,10 +136,10 @@ class Bench:
         return KV_POOL if failed[fewest].run.outcomes.preemptions.any() else failed[fewest].limit or ""
 
     def point(self, users: int) -> Point:
-        return self._point(users, self.started.deployment.replicas)
+        return self._point(users, self.parts)
 
     def lone_point(self) -> Point:
-        """One user in all, with every other replica idle."""
+        """One user in all, with every other part idle."""
         return self._point(1, 1)
 
     def answer_ms(self, users: int) -> float:
@@ -134,9 +158,12 @@ class Bench:
         formula, batch = self._formula, self._formula.most_running
         most_rate = formula.rate(batch)
         level = 1 + formula.largest(lambda running: formula.rate(running) < _NEARLY_FULL * most_rate)
+        if most_rate == formula.intake_rate and self._prefillers:
+            return level, "prefill pool" if most_rate == formula.pool_rates.prefill else "KV transfer"
         if most_rate == formula.intake_rate:
             return min(batch, 2 * level), "front end"
-        computing = max(formula.input_share(batch), self._arithmetic_share(most_rate, self._replica.gpus))
+        prompts_share = 0.0 if self._prefillers else formula.input_share(batch)
+        computing = max(prompts_share, self._arithmetic_share(most_rate * self.started.deployment.replicas))
         if computing > 0.5 and level < 0.8 * batch:
             return level, "arithmetic"
         if batch == formula.pool_holds:
@@ -145,7 +172,7 @@ class Bench:
 
     def _scenario(self, users: int) -> Scenario:
         workload = Workload(self.input_tokens, self.output_tokens, users=users, think_s=self.think_s)
-        return Scenario(self.started.spec(), 1, self._replica.router, workload)
+        return Scenario(self.started.spec(), self._decoders, self.started.deployment.router, workload)
 
     def _confirm(self, users: int, slo: SLO) -> Trial:
         if (users, slo) not in self._confirmed:
@@ -156,21 +183,21 @@ class Bench:
         outcomes = self._runs[users].outcomes
         return len(outcomes) / duration_s(outcomes, steady=True, users=users, think_s=self.think_s)
 
-    def _point(self, users: int, replicas: int) -> Point:
+    def _point(self, users: int, parts: int) -> Point:
         deployment, run, evidence = self.started.deployment, self._runs[users], self.evidence
         ttft, e2e = latency_of(run.outcomes.ttft_ms), latency_of(run.outcomes.e2e_ms)
         tpot = latency_of(run.outcomes.tpot_ms) if self.output_tokens > 1 else None
         assert ttft is not None and e2e is not None
-        rate = self._rate(users) * replicas
+        rate = self._rate(users) * parts
         output_tok_s = rate * self.output_tokens
         tok_s = 1000 / (tpot or e2e).mean
-        input_share = self._formula.input_share(self.batch(users)) if self.output_tokens > 1 else 1.0
+        input_share = self._input_share(users) if self.output_tokens > 1 else 1.0
         ranges = {"tok_s": evidence.range("tok_s", tok_s), "output_tok_s": evidence.range("output_tok_s", output_tok_s)}
         usd = None if deployment.hourly_usd is None else units.usd_per_million(deployment.hourly_usd, output_tok_s)
         if usd is not None:
             ranges["usd_per_m_output"] = evidence.range("usd", usd)
         return Point(
-            users=users * replicas,
+            users=users * parts,
             rate=rate,
             tok_s=tok_s,
             output_tok_s=output_tok_s,
@@ -181,13 +208,25 @@ class Bench:
             input_share=input_share,
             split_usd_per_m_input=None if usd is None else usd * input_share * self.output_tokens / self.input_tokens,
             split_usd_per_m_output=None if usd is None else usd * (1 - input_share),
-            arithmetic_idle_share=max(0.0, 1 - self._arithmetic_share(rate, deployment.gpus)),
+            arithmetic_idle_share=max(0.0, 1 - self._arithmetic_share(rate)),
             kv_share=run.mean_kv_share,
             ranges=ranges,
         )
 
-    def _arithmetic_share(self, rate: float, gpus: int) -> float:
+    def _input_share(self, users: int) -> float:
+        """A prefill pool on hardware of its own has its own part of the bill."""
+        deployment, prefill = self.started.deployment, self.started.deployment.prefill_pool
+        if prefill and prefill.hardware != deployment.hardware:
+            whole_usd = deployment.replace(usd_per_hour=None).hourly_usd
+            if whole_usd and prefill.hourly_usd:
+                return prefill.hourly_usd / whole_usd
+        return self._formula.input_share(self.batch(users))
+
+    def _arithmetic_share(self, rate: float) -> float:
+        """At so many requests a second to the whole fleet."""
+        pools = [each.deployment for each in (self.started, self.started.prefill) if each]
+        tflops = sum(peak_tflops(pool) * pool.gpus_per_replica * pool.replicas for pool in pools)
         cost, context = self.started.cost, self.input_tokens + self.output_tokens // 2
         steps = self.started.limits.steps_for(self.output_tokens - 1)
         flops = cost.flops(0, 0, [(0, self.input_tokens)]) + steps * cost.flops(1, context, ())
-        return rate * flops / (peak_tflops(self._replica) * TERA * gpus)
+        return rate * flops / (tflops * TERA)

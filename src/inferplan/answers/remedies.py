@@ -24,6 +24,8 @@ _SMALL_STEP_TOKENS = 2048
 _MOST_MAC_SHARE = 0.9
 _LEAST_SYSTEM_GIB = 4
 _SHORTEST_USEFUL_TOKENS = 256
+_MORE_MACHINES = (2, 3, 4, 8)
+_LIKE_DECODE: dict[str, Any] = {"prefill_tp": None, "prefill_pp": None, "prefill_ep": 1, "prefill_attention_dp": 1}
 _NEW_MACHINE: dict[str, Any] = dict.fromkeys(("tp", "pp", "memory_gb", "kv_tokens", "usd_per_hour", "profile")) | {
     "ep": 1,
     "attention_dp": 1,
@@ -34,7 +36,7 @@ _NEW_MACHINE: dict[str, Any] = dict.fromkeys(("tp", "pp", "memory_gb", "kv_token
 class Remedy(Record):
     """A change that makes it fit, and the speed that results."""
 
-    kind: str  # "weights", "kv", "share", "offload", "gpus", "hardware", "sequences" or "context"
+    kind: str  # "weights", "kv", "share", "offload", "gpus", "machines", "hardware", "sequences" or "context"
     text: str  # the next two, as a sentence
     action: str
     outcome: str
@@ -53,7 +55,9 @@ def remedies_for(trial: BatchTrial) -> tuple[Remedy, ...]:
     search, deployment = _Search(trial), trial.started.deployment
     if trial.shape.tokens > max(trial.started.limits.max_model_len, deployment.model.max_context):
         return _past_the_context(search)
-    weights, gpus, hardware = search.smaller_weights(), search.more_gpus({}), search.larger_hardware({})
+    weights, hardware = search.smaller_weights(), search.larger_hardware({})
+    gpus = search.larger_prefill_replicas() or search.more_gpus({})
+    machines = None if gpus else search.more_machines()
     if not weights and not gpus:
         gpus = next(filter(None, map(search.more_gpus, search.weight_changes())), None)
     if not weights and not hardware:
@@ -71,6 +75,7 @@ def remedies_for(trial: BatchTrial) -> tuple[Remedy, ...]:
         None if fewer else search.offload(),
         weights if lossy else None,
         gpus,
+        machines,
         hardware,
         fewer,
         None if holds_the_request else search.shorter_context(),
@@ -144,6 +149,8 @@ class _Search:
             unpinned = self.attempt(changes | {"engine": None}, trial.shape)
             if unpinned and unpinned.started.deployment.engine == self.deployment.engine:
                 del shown["engine"]
+        if shown.get("hardware") == self.deployment.hardware:
+            del shown["hardware"]
         if "hardware" in shown:
             shown["hardware"] = deployment.hardware.label
         action = Note(kind, words)
@@ -316,6 +323,46 @@ class _Search:
             tp = max(size for size in sizes if count % size == 0)
             layout = {name: size for name, size in (("tp", tp), ("pp", count // tp)) if size > 1}
             yield _NEW_MACHINE | changes | layout
+            if self.deployment.prefill_pool:
+                yield _NEW_MACHINE | _LIKE_DECODE | changes | layout
+
+    def more_machines(self) -> Remedy | None:
+        """A pipeline over several full machines, where they are known to have a fast network."""
+        deployment, hardware = self.deployment, self.deployment.hardware
+        if deployment.stack.engine.local or hardware.link == "none":
+            return None
+        keep = {"profile": deployment.profile, "memory_gb": deployment.memory_gb}
+        candidates = (
+            _NEW_MACHINE | keep | {"hardware": machines} | self._pipeline(machines, gpus) | prefill
+            for count in _MORE_MACHINES
+            for machines, gpus in upgrades.joined(hardware, count, deployment.network_gb_s)
+            if gpus >= deployment.gpus_per_replica
+            for prefill in ({}, _LIKE_DECODE)[: 1 + bool(deployment.prefill_pool)]
+        )
+
+        def words(trial: BatchTrial) -> str:
+            new = trial.started.deployment
+            machines = f"{new.machines_per_replica} machines of {new.hardware.gpus_per_machine} x {new.hardware.name}"
+            return f"Spread it over {machines}" + f" ({new.hardware.label})" * bool(new.hardware.instance)
+
+        return self.first("machines", candidates, words)
+
+    def _pipeline(self, hardware: Hardware, gpus: int) -> dict[str, int]:
+        each = hardware.gpus_per_machine
+        tp = max(size for size in tensor_parallel_sizes(self.deployment.model, each) if each % size == 0)
+        return {"tp": tp, "pp": gpus // tp}
+
+    def larger_prefill_replicas(self) -> Remedy | None:
+        prefill = self.deployment.prefill_pool
+        if prefill is None or kind_of(self.trial.problem or "") != "prefill_pool":
+            return None
+        sizes = tensor_parallel_sizes(prefill.model, 2 * prefill.hardware.gpus_per_machine)
+        keep = _LIKE_DECODE | {"usd_per_hour": None}
+        return self.first(
+            "gpus",
+            (keep | {"prefill_tp": tp} for tp in sizes if tp > prefill.gpus_per_replica),
+            lambda trial: f"Give each prefill replica {trial.started.deployment.prefill_tp} GPUs",
+        )
 
     def _spread(self, trial: BatchTrial) -> str:
         new, formats = trial.started.deployment, self._formats(trial)
@@ -335,7 +382,10 @@ class _Search:
             return f"Use {new.label}{cards}" + (f" with {formats}" if formats else "")
 
         same = {"engine": self.deployment.engine}
-        weights_gib = self.deployment.replace(**changes).stored.total_bytes / units.GIB
+        try:
+            weights_gib = self.deployment.replace(**changes).stored.total_bytes / units.GIB
+        except InferplanError:  # a prefill pool may have no kernels for the format
+            return None
         roomy = (m for m in machines if m.memory_gib * (m.count or 1) > weights_gib or self.deployment.gpu_layers)
         return self.first(kind, (_NEW_MACHINE | same | {"hardware": machine} | changes for machine in roomy), words)
 

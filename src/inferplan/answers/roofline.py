@@ -10,6 +10,7 @@ from inferplan.engines import support
 from inferplan.physics import Started, local, serving
 from inferplan.physics.attention import state_bytes
 from inferplan.physics.drafter import drafter_of, verified_tokens
+from inferplan.physics.network import crossings_of, exchanges_of
 from inferplan.physics.offload import host_bandwidth_gb_s, placement_of
 from inferplan.physics.replica import Chunk
 from inferplan.physics.step import TERA, experts_touched, step_s
@@ -41,6 +42,7 @@ class Roofline(Record):
     weights_read_gb: float  # in one step for one sequence
     prefill: Phase | None  # None if it does not fit
     decode: Phase | None
+    of_prefill_pool: "Roofline | None" = None  # where that has other hardware, whose limits `prefill` stands against
 
 
 def weights_read_bytes(deployment: Deployment, tokens: int = 1) -> float:
@@ -70,15 +72,22 @@ def peak_tflops(deployment: Deployment) -> float:
 def roofline_of(trial: BatchTrial) -> Roofline:
     deployment, shape = trial.started.deployment, trial.shape
     bandwidth, peak = local.mean_bandwidth_gb_s(deployment), peak_tflops(deployment)
-    break_even = peak * TERA / (bandwidth * GB)
-    prefill = decode = None
+    break_even, prefiller = _break_even(deployment), trial.prefiller.deployment
+    prefill = decode = theirs = None
     if not trial.problem:
         steps = trial.prefill_steps()
-        prefill = _phase(trial.prefiller, 0, 0, steps[(len(steps) - 1) // 2][1], break_even)
+        prefill = _phase(trial.prefiller, 0, 0, steps[(len(steps) - 1) // 2][1], _break_even(prefiller))
         decode = _phase(
             trial.started, shape.batch, shape.batch * (shape.prompt_tokens + shape.output_tokens // 2), [], break_even
         )
-    return Roofline(bandwidth, peak, break_even, weights_read_bytes(deployment) / GB, prefill, decode)
+    read_gb = weights_read_bytes(deployment) / GB
+    if (limits := (local.mean_bandwidth_gb_s(prefiller), peak_tflops(prefiller))) != (bandwidth, peak):
+        theirs = Roofline(*limits, _break_even(prefiller), read_gb, prefill, None)
+    return Roofline(bandwidth, peak, break_even, read_gb, prefill, decode, theirs)
+
+
+def _break_even(deployment: Deployment) -> float:
+    return peak_tflops(deployment) * TERA / (local.mean_bandwidth_gb_s(deployment) * GB)
 
 
 def _phase(started: Started, decoding: int, context: int, chunks: list[Chunk], break_even: float) -> Phase:
@@ -133,6 +142,24 @@ def _speculation(deployment: Deployment, tpot_ms: float) -> Iterator[str]:
     )
 
 
+def _transfers(trial: BatchTrial) -> Iterator[str]:
+    deployment = trial.started.deployment
+    if deployment.spans_network:
+        crossings, names = crossings_of(deployment), units.listing(exchanges_of(deployment))
+        sent_kb = crossings.s_per_token * deployment.topology.gb_s_per_gpu * GB / 1000
+        yield (
+            f"The GPU links include the network, for {names}: a token sends {units.figure(sent_kb)} kB from a GPU, "
+            f"whose share of the network is {deployment.topology.gb_s_per_gpu:,.3g} GB/s."
+        )
+    if trial.started.prefill:
+        sent_gb = trial.sent_bytes * deployment.tp * deployment.pp / GB
+        way = "over the network" if deployment.hands_off_over_network else "between GPUs"
+        yield (
+            f"Each prompt's {units.figure(sent_gb)} GB of KV cache then goes {way} to a decode replica. The hand-off "
+            f"adds {units.duration(trial.hand_off_ms())} to the first token."
+        )
+
+
 def explain(trial: BatchTrial, roofline: Roofline, tpot_ms: float) -> tuple[str, ...]:
     """The arithmetic in words."""
     deployment, prefill, decode, figure = trial.started.deployment, roofline.prefill, roofline.decode, units.figure
@@ -155,6 +182,9 @@ def explain(trial: BatchTrial, roofline: Roofline, tpot_ms: float) -> tuple[str,
     in_ram = ""
     if placement_of(deployment).offloads:
         in_ram = f" But what is kept in RAM is read at {host_bandwidth_gb_s(deployment):,.0f} GB/s or less."
+    others = ""
+    if theirs := roofline.of_prefill_pool:
+        others = f" The prefill pool's does so at {figure(theirs.break_even_operations_per_byte)}."
     return (
         f"Each token reads {figure(roofline.weights_read_gb)} GB of weights. At {bandwidth} that takes "
         f"{units.duration(1000 / ceiling)}, so one user's ceiling is {figure(ceiling)} tok/s.{in_ram}",
@@ -162,9 +192,10 @@ def explain(trial: BatchTrial, roofline: Roofline, tpot_ms: float) -> tuple[str,
         f"{step}, or {figure(1000 / tpot_ms)} tok/s each: "
         + ", ".join(f"{cause} {share:.0%}" for cause, share in causes if share >= 0.005)
         + ".",
+        *_transfers(trial),
         f"The hardware breaks even at {figure(roofline.break_even_operations_per_byte)} operations per byte"
         f"{in_format.get(arithmetic, f' in {arithmetic.upper()}')} "
-        f"({roofline.peak_tflops:,.4g} TFLOPS over {roofline.bandwidth_gb_s:,.0f} GB/s).",
+        f"({roofline.peak_tflops:,.4g} TFLOPS over {roofline.bandwidth_gb_s:,.0f} GB/s).{others}",
         f"Prefill does {figure(prefill.operations_per_byte)} per byte and is bound by {prefill.bound_by}; "
         f"decode does {figure(decode.operations_per_byte)} and is bound by {decode.bound_by}.",
     )

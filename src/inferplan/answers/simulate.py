@@ -19,6 +19,7 @@ from inferplan.records import Result
 from inferplan.simulator.core.readings import StepRun
 from inferplan.simulator.core.sequence import CAUSES, PAST_BUDGET, PAST_CONTEXT, PAST_POOL
 from inferplan.simulator.fleet import MAX_REPLICAS, FleetRun, run_fleet
+from inferplan.simulator.hand_offs import HandOffs
 from inferplan.simulator.load import Load, cold_load, steady_load
 from inferplan.simulator.metrics import Latency, duration_s, gap_latency, latency_of
 from inferplan.simulator.outcomes import Outcomes
@@ -73,6 +74,7 @@ class Simulation(Result):
     _setup: "_Setup" = field(compare=False, repr=False)
     observed: "RealityCheck | None" = None  # where the workload's metrics or log measured a real deployment
     pools: PoolLoads | None = None  # with these, the batch and the shares above are those of the decode replicas
+    _hand_offs: HandOffs | None = field(default=None, compare=False, repr=False)
 
     def per_request(self) -> Outcomes:
         """Arrays with an entry for each request: `ttft_ms`, `tpot_ms`, `e2e_ms`, `completed`, `replica` and more."""
@@ -94,7 +96,7 @@ class Simulation(Result):
         from inferplan.answers import exports
 
         check_outputs({"path": path}, self.workload.files_read)
-        exports.write_csv(path, self._outcomes, self.slo)
+        exports.write_csv(path, self._outcomes, self.slo, self._hand_offs)
 
     def write_timeline(self, path: PathLike) -> None:
         """Steps, requests, queue and KV pool, as JSON for ui.perfetto.dev. This runs the simulation again."""
@@ -289,6 +291,7 @@ def _summary(setup: _Setup, started: Started, run: FleetRun, slo: SLO | None) ->
         steady=run.steady,
         _outcomes=outcomes,
         _setup=setup,
+        _hand_offs=run.hand_offs,
         pools=pool_loads(run, started.spec(setup.slowdown), deployment.replicas, completed * per_s),
     )
 

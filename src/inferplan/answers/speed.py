@@ -94,9 +94,30 @@ class BatchTrial:
     def ttft_ms(self) -> float:
         tokens = self.shape.prompt_tokens
         outside_ps = self.prefiller.cost.intake_ps(tokens) + self.started.cost.front_end_ps()
-        if self.started.prefill:
-            outside_ps += hand_off_ps(self.started.spec(), tokens, self.shape.cached_tokens)
-        return self.prefill_ms() + outside_ps / PS_PER_MS
+        return self.prefill_ms() + self.hand_off_ms() + outside_ps / PS_PER_MS
+
+    def hand_off_ms(self) -> float:
+        """From the end of prefill to the last sequence's first token. Its KV may queue behind that of the others."""
+        if self.started.prefill is None:
+            return 0.0
+        spec, shape = self.started.spec(), self.shape
+        alone_ms = hand_off_ps(spec, shape.prompt_tokens, shape.cached_tokens) / PS_PER_MS
+        if shape.batch == 1 or spec.prefill is None:
+            return alone_ms
+        link, ports = spec.prefill.link, (spec.prefill.spec.limits.ranks, spec.limits.ranks)
+        ahead = [-(-shape.batch // each) - 1 for each in ports]
+        queue_ps = self.sent_bytes * max(ahead[0] * link.out_ps_per_byte, ahead[1] * link.in_ps_per_byte)
+        together = max(1, spec.prefill.spec.limits.max_batched_tokens // shape.input_tokens)
+        # The link has been at work since the first prompts were done.
+        head_start_ms = self.prefill_ms() * max(0.0, 1 - together / shape.batch)
+        last_step_share = min(1.0, (together - 1) / (shape.batch - 1))
+        return alone_ms + max(queue_ps / PS_PER_MS - head_start_ms, queue_ps / PS_PER_MS * last_step_share)
+
+    @property
+    def sent_bytes(self) -> int:
+        """Of one sequence, to each decode GPU."""
+        cached = self.shape.cached_tokens if self.started.spec().caching.in_pool else 0
+        return self.started.limits.pool.moved_bytes(self.shape.prompt_tokens, cached)
 
     def prefill_tok_s(self) -> float:
         return 1000 * self.shape.batch * self.shape.input_tokens / self.prefill_ms()

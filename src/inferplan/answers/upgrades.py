@@ -1,6 +1,9 @@
 """The machines to try when a model does not fit on the one at hand, the least change first."""
 
+from dataclasses import replace
+
 from inferplan.hardware import Hardware, accelerators, instances, load_hardware
+from inferplan.hardware.topology import topology_of
 
 _RAM_SIZES_GB = (16, 32, 64, 96, 128, 192, 256, 384, 512, 768, 1024)
 
@@ -12,6 +15,19 @@ def with_more_cards(hardware: Hardware, counts: list[int]) -> list[Hardware]:
     if hardware.name not in {card.name for card in accelerators()}:
         return []
     return [load_hardware(f"{count}x{hardware.name}") for count in counts]
+
+
+def joined(hardware: Hardware, machines: int, network_gb_s: float | None) -> list[tuple[Hardware, int]]:
+    """What to name for so many full machines of the same card on a fast network, with the GPUs of them all."""
+    if hardware.instance:
+        larger = [each for each in _same_provider(hardware) if each.name == hardware.name]
+        named = [hardware, *(each for each in larger if each.gpus_per_machine > hardware.gpus_per_machine)]
+    elif hardware.count and hardware.label.lower() == f"{hardware.count}x{hardware.name}":
+        gpus = machines * replace(hardware, count=None, machines=1).gpus_per_machine
+        named = [load_hardware(f"{gpus}x{hardware.name}")] if gpus > hardware.count else [hardware]
+    else:
+        named = [hardware]
+    return [(each, machines * each.gpus_per_machine) for each in named if topology_of(each, network_gb_s).is_fast]
 
 
 def with_more_memory(hardware: Hardware) -> list[Hardware]:

@@ -170,7 +170,8 @@ def _read(results: object) -> tuple[dict[str, Report], dict[str, Workload]]:
 
 
 def _one_setup(deployments: list[Deployment]) -> Deployment:
-    setups = list(dict.fromkeys(f"{each.engine} on {each.hardware.name}" for each in deployments))
+    pools = (pool for each in deployments for pool in (each, each.prefill_pool) if pool)
+    setups = list(dict.fromkeys(f"{pool.engine} on {pool.hardware.name}" for pool in pools))
     if len(setups) > 1:
         raise InferplanError(f"a profile is for one engine on one kind of hardware, not {' and '.join(setups[:3])}")
     if not deployments:

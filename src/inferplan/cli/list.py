@@ -1,12 +1,13 @@
 """`inferplan list`."""
 
 from collections.abc import Callable, Iterable
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from inferplan import checks, names, units
 from inferplan.cli import output, runnable, tables
 from inferplan.errors import InferplanError
 from inferplan.hardware import PRICE_CREDIT, Hardware, accelerators, catalog_hardware, instances
+from inferplan.hardware.topology import topology_of
 from inferplan.models import Model, catalog_models
 from inferplan.questions.question import Question, refusal
 from inferplan.records import FORMAT_VERSION
@@ -52,7 +53,8 @@ def command(question: Question) -> int:
         catalog = accelerators() if kind == "hardware" else instances()
         found = machines = _matching(catalog, words, _words_of) or _named(catalog, " ".join(words or ()))
     if "json" in question.values:
-        output.print_json({"format_version": FORMAT_VERSION, kind: found})
+        entries = list(map(_with_network, machines)) if kind == "instances" else found
+        output.print_json({"format_version": FORMAT_VERSION, kind: entries})
     elif not found:
         output.say(f"No {kind} match {checks.quoted(' '.join(words or ()))}. 'inferplan list {kind}' shows them all.")
     elif kind == "models":
@@ -80,7 +82,15 @@ def _named(machines: list[Hardware], name: str) -> list[Hardware]:
 
 def _words_of(machine: Hardware) -> list[str]:
     also = "mac macbook" if machine.stack == "metal" else ""
-    return [machine.label, machine.name, machine.title, machine.stack, machine.arch, also]
+    return [
+        machine.label,
+        machine.name,
+        machine.title,
+        machine.stack,
+        machine.arch,
+        also,
+        *_network_text(machine).split()[:1],
+    ]
 
 
 def _show_models(models: list[Model]) -> None:
@@ -132,17 +142,29 @@ def _show_instances(machines: list[Hardware]) -> None:
             f"{machine.bandwidth_gb_s:,.0f}",
             optional(offer.usd_per_hour, units.usd),
             optional(offer.spot_usd_per_hour, units.usd),
+            _network_text(machine),
             offer.as_of or "",
             offer.region,
         ]
         for machine in machines
         if (offer := machine.instance)
     ]
-    headers = ["Instance", "GPUs", "GB\neach", "GB/s\neach", "$/hour", "Spot", "As of", "Region"]
-    tables.draw(Table("Catalog", headers, rows, "llrrrrll", drop=(7, 5, 6, 2, 3)))
+    headers = ["Instance", "GPUs", "GB\neach", "GB/s\neach", "$/hour", "Spot", "Network\nGB/s", "As of", "Region"]
+    tables.draw(Table("Catalog", headers, rows, "llrrrrlll", drop=(8, 5, 7, 2, 3, 6)))
     dates = sorted({machine.instance.as_of for machine in machines if machine.instance and machine.instance.as_of})
     dated = f", dated {' to '.join(dict.fromkeys((dates[0], dates[-1])))}" if dates else ""
-    _footnote(f"Prices are for the whole machine{dated}; a blank is unknown.")
+    _footnote(f"Prices are for the whole machine{dated}, and so is its network, one way; a blank is unknown.")
+
+
+def _network_text(machine: Hardware) -> str:
+    topology = topology_of(machine)
+    return f"{topology.title} {topology.network_gb_s:g}" if topology.basis == "listed" else ""
+
+
+def _with_network(machine: Hardware) -> dict[str, Any]:
+    topology = topology_of(machine)
+    known = {"fabric": topology.fabric, "network_gb_s": topology.network_gb_s}
+    return machine.to_dict() | (known if topology.basis == "listed" else dict.fromkeys(known))
 
 
 def _footnote(text: str) -> None:

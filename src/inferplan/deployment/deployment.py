@@ -368,8 +368,10 @@ class Deployment(Record):
         else:
             parts += self._layout_words() + [f"{self.replicas:,} replicas"] * (self.replicas > 1)
         parts += [self._speculation.describe()] if self._speculation else []
-        bought = (f"{count:,} x " * (count > 1) + hardware.label for hardware, count in reversed(self.bought))
-        return f"{self.model.name} on {' and '.join(bought)} ({', '.join(parts)})"
+        return f"{self.model.name} on {self.describe_hardware()} ({', '.join(parts)})"
+
+    def describe_hardware(self) -> str:
+        return " and ".join(f"{count:,} x " * (count > 1) + each.label for each, count in reversed(self.bought))
 
     def _layout_words(self) -> list[str]:
         return [f"{key}={size}" for key in ("tp", "pp", "ep", "attention_dp") if (size := getattr(self, key)) > 1]

@@ -36,9 +36,12 @@ class Topology:
     def gb_s_per_gpu(self) -> float:
         return self.network_gb_s / self.gpus_per_machine
 
+    @property
+    def title(self) -> str:
+        return "RDMA" if self.basis == "stated" and self.fabric == "infiniband" else _TITLES[self.fabric]
+
     def describe(self) -> str:
-        kind = "RDMA" if self.basis == "stated" and self.fabric == "infiniband" else _TITLES[self.fabric]
-        return f"{kind} at {self.network_gb_s:,.4g} GB/s a machine"
+        return f"{self.title} at {self.network_gb_s:,.4g} GB/s a machine"
 
     def note(self) -> Note:
         yours = f"set {setting('network_gb_s')} to yours"

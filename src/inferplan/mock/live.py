@@ -2,7 +2,7 @@
 
 from bisect import bisect_left
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from heapq import heappop, heappush
 from itertools import count
 
@@ -109,7 +109,12 @@ class LiveFleet:
         return delivered
 
     def readings(self) -> list[tuple[Snapshot, Tally]]:
-        return [(replica.snapshot(), tally) for replica, tally in zip(self._replicas, self._tallies, strict=True)]
+        """One for each replica that answers. The prefill replicas are dealt out among those, so sums are right."""
+        snapshots = [replica.snapshot() for replica in self._replicas]
+        for replica in self._cluster.replicas[len(snapshots) :]:
+            at = replica.number % len(snapshots)
+            snapshots[at] = _with_prefill(snapshots[at], replica.snapshot())
+        return list(zip(snapshots, self._tallies, strict=True))
 
     def _advance_each(self, to_ps: int) -> None:
         for replica in self._busy():
@@ -160,6 +165,11 @@ class LiveFleet:
     def _tally_of(self, sequence: Sequence) -> Tally:
         """One that never left the prefill pool is counted by a decode replica too."""
         return self._tallies[sequence.replica % len(self._tallies)]
+
+
+def _with_prefill(decode: Snapshot, prefill: Snapshot) -> Snapshot:
+    names = ("running", "waiting", "cached_tokens", "preemptions")
+    return replace(decode, **{name: getattr(decode, name) + getattr(prefill, name) for name in names})
 
 
 def _tally_tokens(tally: Tally, job: Job, groups: int, now_ps: int) -> None:

@@ -1,6 +1,7 @@
 """An estimate: the speed, the memory, why, and how to start it."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
 
 from inferplan import units
 from inferplan.answers.attribution import attributed
@@ -10,7 +11,7 @@ from inferplan.answers.reservation import as_launched
 from inferplan.answers.speed import BatchShape, try_out
 from inferplan.charts.roofline import roofline
 from inferplan.notes import Note, setting
-from inferplan.reports import deployments, memory
+from inferplan.reports import deployments, fleet, memory
 from inferplan.reports.model import (
     Bullets,
     Chart,
@@ -39,7 +40,8 @@ def report(result: Estimate) -> Report:
         figures=list(_figures(result)),
         setup=deployments.setup(result.deployment),
         body=[
-            memory.memory_section(result),
+            *fleet.sections(result.deployment),
+            *memory.sections(result),
             _why(result),
             _playback(result, result.ttft_ms, result.tpot_ms),
             _launch(result),
@@ -73,8 +75,18 @@ def _speed(result: Estimate, show: Show) -> str | Ranged:
 
 
 def _why(result: Estimate) -> Section:
-    chart = Charts(lambda: [Chart("roofline", roofline(result.roofline), f"Roofline. {result.explanation[-1]}")])
-    return Section("Why it is this fast", [chart, Bullets(result.explanation, is_arithmetic=True)], side_by_side=True)
+    def charts() -> list[Chart]:
+        own, description = result.roofline, f"Roofline. {result.explanation[-1]}"
+        if own.of_prefill_pool is None:
+            return [Chart("roofline", roofline(own), description)]
+        return [
+            Chart("prefill-roofline", roofline(own.of_prefill_pool), description, "Prefill pool"),
+            Chart("roofline", roofline(replace(own, prefill=None)), description, "Decode pool"),
+        ]
+
+    return Section(
+        "Why it is this fast", [Charts(charts), Bullets(result.explanation, is_arithmetic=True)], side_by_side=True
+    )
 
 
 def _playback(result: Estimate, ttft_ms: float, tpot_ms: float) -> Section:

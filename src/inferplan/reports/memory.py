@@ -11,6 +11,7 @@ from inferplan.errors import DoesNotFit, InferplanError
 from inferplan.hardware import Hardware
 from inferplan.models import catalog_names
 from inferplan.notes import kind_of
+from inferplan.physics import Memory
 from inferplan.reports import deployments
 from inferplan.reports.model import MemoryBar, Piece, Report, Section, Suggestion, Suggestions
 from inferplan.reports.wording import bad, gib
@@ -21,19 +22,35 @@ if TYPE_CHECKING:
 _OFTEN_IMPLIED = ("engine", "pp", "ep", "attention_dp", "cpu_moe_layers")
 
 
-def memory_section(result: Estimate) -> Section:
-    memory, deployment = result.memory, result.deployment
-    kv_gib = result.reservation.kv_gib if result.reservation else result.kv_gib
+def sections(result: Estimate) -> list[Section]:
+    """One for each pool."""
+    if (prefill := result.prefill_pool) is None:
+        return [_section("Memory", result)]
+    bar, about = _bar(prefill.memory, prefill.kv_gib, fits=result.fits), f"{_usable(prefill.memory)} on each GPU"
+    return [Section("Memory, prefill pool", [bar], about), _section("Memory, decode pool", result)]
+
+
+def _bar(memory: Memory, kv_gib: float, *, fits: bool) -> MemoryBar:
     used = {
         "weights": memory.weights_gib,
         "runtime": memory.activations_gib + memory.overhead_gib,
         "KV cache": kv_gib,
     }
-    has_room = result.fits or sum(used.values()) <= memory.usable_gib
+    has_room = fits or sum(used.values()) <= memory.usable_gib
     free_gib = max(0.0, memory.kv_pool_gib - kv_gib) if has_room else None
+    return MemoryBar(used, free_gib, memory.usable_gib, memory.total_gib)
+
+
+def _usable(memory: Memory) -> str:
     # "12.0 of 12.0 GiB" would read as a full card.
     usable, total = gib(memory.usable_gib), gib(memory.total_gib)
-    about = f"{total} usable" if usable == total else f"{units.figure(memory.usable_gib)} of {total} usable"
+    return f"{total} usable" if usable == total else f"{units.figure(memory.usable_gib)} of {total} usable"
+
+
+def _section(title: str, result: Estimate) -> Section:
+    memory, deployment = result.memory, result.deployment
+    kv_gib = result.reservation.kv_gib if result.reservation else result.kv_gib
+    about = _usable(memory)
     if deployment.hardware.cards:
         about += " on the fullest GPU"
     elif deployment.gpus > 1:
@@ -48,7 +65,7 @@ def memory_section(result: Estimate) -> Section:
         tokens = result.cached_tokens + result.input_tokens + result.output_tokens
         holder = "Each replica" if deployment.replicas > 1 else "It"
         about += f". {holder} holds {units.plural(result.max_sequences, 'sequence')} of {tokens:,} tokens"
-    return Section("Memory", [MemoryBar(used, free_gib, memory.usable_gib, memory.total_gib)], about)
+    return Section(title, [_bar(memory, kv_gib, fits=result.fits)], about)
 
 
 def past_a_limit(result: Estimate) -> list[Piece]:
@@ -65,16 +82,18 @@ def past_a_limit(result: Estimate) -> list[Piece]:
 
 def does_not_fit(result: Estimate, remedies: Sequence[Remedy], problem: str) -> Report:
     deployment, limited = result.deployment, past_a_limit(result)
+    prefill = deployment.prefill_pool if kind_of(problem) == "prefill_pool" else None
+    where = deployments.place((prefill or deployment).hardware)
     suggestions = [Suggestion(remedy.action, remedy.outcome, _changes(remedy)) for remedy in remedies]
     advice = "" if remedies else "No single change makes it fit. A plan searches every machine and layout."
     ways_out = Section("What would work" if limited else "What would fit", [Suggestions(suggestions)], advice)
     return Report(
         "Memory",
         deployments.subject(deployment),
-        limited or [f"{deployment.model.name} ", bad("does not fit"), f" on {deployments.place(deployment.hardware)}"],
+        limited or [f"{deployment.model.name} ", bad("does not fit"), f" on {where}"],
         lead=[problem],
         setup=deployments.setup(deployment),
-        body=[ways_out] if limited else [memory_section(result), ways_out],
+        body=[ways_out] if limited else [*sections(result), ways_out],
         evidence={"": result.evidence} if remedies else {},
         warnings=result.warnings,
         notes=[*result.notes, *deployments.assumed(deployment)],

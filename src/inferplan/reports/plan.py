@@ -11,6 +11,7 @@ from inferplan.answers.plan import Option, Plan, RuledOut
 from inferplan.answers.plan.speculation import acceptance_warning
 from inferplan.notes import Note, kind_of, setting
 from inferplan.reports import deployments, plan_options
+from inferplan.reports import fleet as diagram
 from inferplan.reports.model import (
     Block,
     Bullets,
@@ -80,6 +81,7 @@ def report(plan: Plan, *, every: bool = False, budget_usd: float = math.inf) -> 
         body=[
             *_relaxed(plan),
             table,
+            *diagram.sections(best.deployment),
             *_launch({"": best}),
             plan_options.downloads(best),
             *plan_options.check(best),

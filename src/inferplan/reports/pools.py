@@ -9,7 +9,7 @@ from inferplan.reports.model import Block, Bullets, Section, Suggestion, Suggest
 from inferplan.reports.wording import caution
 
 _PARTS = {"prefill": "prefill pool", "transfer": "transfer of the KV cache", "decode": "decode pool"}
-_ABOUT = "A load is a share of the most that the part could pass. The times are means, before the first token"
+_ABOUT = "each part's load against its limit, and its mean share of the wait for a first token"
 
 
 def lead(run: Simulation) -> list[str]:

@@ -141,7 +141,7 @@ def _tiers(title: str, price: Price, about: str = "") -> Section:
         rows = [row for pair in zip(rows, plain_rows, strict=True) for row in pair]
     blocks: list[Block] = [
         Table("Tiers", ["Tier", *_headers(price), "Limited by"], rows, _WORDS_LAST, drop=(5, 3)),
-        Bullets(list(_split(chosen(price)[1]))),
+        Bullets(list(_split(price, chosen(price)[1]))),
         Fold("Every point of the curve", "points", [_every_point("Curve", price)]),
         *_speculation_folds(price),
         Fold("What the tiers mean", "points", [Bullets([SLO.tier(tier).describe() for tier in price.tiers])]),
@@ -185,10 +185,12 @@ def _cells(price: Price, point: Point | None) -> list[Text]:
     ]
 
 
-def _split(point: Point | None) -> Iterator[str]:
+def _split(price: Price, point: Point | None) -> Iterator[str]:
     if point is None:
         return
     share = f"With {units.plural(point.users, 'user')}, prompts take {point.input_share:.0%} of the GPU's time"
+    if price.deployment.prefill_pool:
+        share = f"With {units.plural(point.users, 'user')}, and {point.input_share:.0%} of the cost put down to prefill"
     if point.split_usd_per_m_input is not None and point.split_usd_per_m_output is not None:
         share += (
             f": {units.usd(point.split_usd_per_m_input)}/M input, {units.usd(point.split_usd_per_m_output)}/M output"
@@ -250,7 +252,7 @@ def _hourly(price: Price) -> str:
 def _names(results: Sequence[Price]) -> list[str]:
     """The hardware, and whatever else tells the deployments apart."""
     deployed = [result.deployment for result in results]
-    names = [f"{each.machines:,} x " * (each.machines > 1) + each.hardware.label for each in deployed]
+    names = [each.describe_hardware() + ", pools" * bool(each.prefill_pool) for each in deployed]
     traits = (
         (each.model.name, each.stack.engine.title, each.weights, each.speculative or "no speculation")
         for each in deployed

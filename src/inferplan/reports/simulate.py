@@ -11,6 +11,7 @@ from inferplan.charts import simulation as charts
 from inferplan.notes import Note, kind_of, setting
 from inferplan.reports import deployments, fleet, misses, observed, pools
 from inferplan.reports.model import (
+    Block,
     Chart,
     Charts,
     Facts,
@@ -62,7 +63,7 @@ def report(run: Simulation) -> Report:
     )
 
 
-def _body(run: Simulation) -> list[Section]:
+def _body(run: Simulation) -> list[Block]:
     return [
         _latency(run),
         *observed.sections(run.observed, run.workload),
@@ -164,7 +165,7 @@ def _over_time(run: Simulation) -> Section:
         ("Batch", f"{units.figure(run.mean_batch)} on average; busy {run.busy_share:.0%} of the time"),
         ("KV cache", f"{run.mean_kv_share:.0%} full on average and {run.peak_kv_share:.0%} at most"),
     ]
-    about = "The batch and the KV cache are those of the decode pool" if run.pools else ""
+    about = "with the batch and the KV cache of the decode pool" if run.pools else ""
     return Section("Over the run", [Facts(facts), Charts(series)], about)
 
 

@@ -100,7 +100,7 @@ def run_fleet(
         mean_batch=sum(member.batch_ps for member in members) / max(busy_ps, 1),
         mean_kv_share=min(peak_kv_share, sum(member.used_byte_ps for member in members) / (fleet_ps * pool_bytes)),
         peak_kv_share=peak_kv_share,
-        hand_offs=hand_offs_of(cluster, spec, replicas, count, last_ps) if isinstance(cluster, PooledCluster) else None,
+        hand_offs=hand_offs_of(cluster, spec, replicas, load, last_ps) if isinstance(cluster, PooledCluster) else None,
     )
 
 

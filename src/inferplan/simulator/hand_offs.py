@@ -7,6 +7,7 @@ import numpy as np
 from inferplan.physics.replica import ReplicaSpec
 from inferplan.simulator.core.pools import STAGES, PooledCluster
 from inferplan.simulator.gaps import Floats
+from inferplan.simulator.load import Load
 
 
 @dataclass(frozen=True, eq=False)
@@ -17,9 +18,11 @@ class HandOffs:
     link_busy_share: float  # of the ports of the pool whose ports are busier
 
 
-def hand_offs_of(cluster: PooledCluster, spec: ReplicaSpec, replicas: int, measured: int, last_ps: int) -> HandOffs:
+def hand_offs_of(cluster: PooledCluster, spec: ReplicaSpec, replicas: int, load: Load, last_ps: int) -> HandOffs:
     rows = np.array(cluster.stages, dtype=np.float64).reshape(-1, len(STAGES))
-    rows = rows[(rows[:, 0] >= 0) & (rows[:, 0] < measured)]
+    rows = rows[(rows[:, 0] >= 0) & (rows[:, 0] < len(load.measured))]
+    if load.order is not None:
+        rows[:, 0] = np.array(load.order)[rows[:, 0].astype(np.int64)]
     prefillers, limits, run_ps = cluster.replicas[replicas:], spec.for_prompts.limits, max(last_ps, 1)
     out_ps, in_ps = (
         cluster.sending_ps / len(prefillers) / limits.ranks,
