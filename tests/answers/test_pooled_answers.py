@@ -7,9 +7,10 @@ import numpy as np
 import pytest
 from command_line import run
 
-from inferplan import SLO, Deployment, InferplanError, Workload, calibrate, estimate, price, simulate
+from inferplan import Deployment, InferplanError, Workload, calibrate, estimate, price, simulate
 from inferplan.answers.compare import compare_caches, compare_routers
 from inferplan.answers.pool_advice import advice_for
+from inferplan.answers.simulate import run_simulation
 from inferplan.hardware import load_hardware
 from inferplan.workloads import Request
 
@@ -117,9 +118,9 @@ def test_a_prefill_pool_that_does_not_fit_gets_more_gpus_and_the_decode_pool_non
 )
 def test_a_price_is_what_the_whole_fleet_gives(counts, lengths, limit):
     pools = Deployment(
-        SMALL, "h200", prefill_replicas=counts[0], replicas=counts[1], prefill_hardware="l40s", max_num_seqs=8
+        SMALL, "h200", prefill_replicas=counts[0], replicas=counts[1], prefill_hardware="a100", max_num_seqs=8
     )
-    bills = [count * load_hardware(name).usd_per_hour for count, name in zip(counts, ("l40s", "h200"), strict=True)]
+    bills = [count * load_hardware(name).usd_per_hour for count, name in zip(counts, ("a100", "h200"), strict=True)]
     result = price(pools, *lengths)
     point = result.tiers["batch"]
     assert (result.limits["batch"], result.curve[0].users) == (limit, 1)
@@ -139,14 +140,13 @@ def test_caches_and_routers_are_those_of_the_prefill_pool():
     load = Workload(6500, 10, rate=2, requests=300, prefix_tokens=6000, prefix_groups=60)
     routed = compare_routers(pools, load).simulations
     assert routed["cache-aware"].cached_share > 1.3 * routed["random"].cached_share
-    options = compare_caches(pools.replace(prefill_replicas=1), load, SLO(ttft_ms=5000)).options
+    small = Workload(2500, 2, rate=2, requests=100, prefix_tokens=2400, prefix_groups=4)
+    options = compare_caches(pools.replace(prefill_replicas=1, prefill_hardware="h100", hardware="h100"), small).options
     assert options["off"].simulation.cached_share == 0
-    assert options["prefix-ram"].capacity_rate > 2 * options["off"].capacity_rate
+    assert options["prefix"].capacity_rate > 2 * options["off"].capacity_rate
 
 
 def test_the_files_of_a_run_tell_the_pools_apart(tmp_path):
-    from inferplan.answers.simulate import run_simulation
-
     pools = Deployment(SMALL, "h100", replicas=2, prefill_replicas=2, max_model_len=9000)
     requests = [Request(arrival_s, tokens, 5) for arrival_s, tokens in ((9, 8000), (0, 1000), (3, 9500), (6, 4000))]
     result = run_simulation(pools, Workload(9500, 5), requests=requests)

@@ -38,7 +38,7 @@ def streams(caller, requests, hang_ups_s=None):
 def test_streams_keep_the_times_of_a_simulation(engine, settings):
     requests, fleet = drawn(1, 24), pools(engine, **settings)
     exchanges = run(lambda caller: streams(caller, requests), fleet)
-    expected = run_simulation(fleet, Workload(8000, 192), requests=requests).per_request()
+    expected = run_simulation(fleet, Workload(8000, 192, rate=1), requests=requests).per_request()
     assert [each.events[-1]["usage"]["completion_tokens"] for each in exchanges] == expected.output_tokens.tolist()
     assert [1000 * each.ttft_s for each in exchanges] == pytest.approx(expected.ttft_ms, abs=0.01)
     assert [1000 * each.token_times_s[-1] for each in exchanges] == pytest.approx(expected.e2e_ms, abs=0.01)

@@ -65,6 +65,9 @@ class LiveFleet:
         self._max_queue = max_queue
         self._cluster = cluster_of(started.spec(), deployment.replicas, deployment.router, seed)
         self._has_pools = started.prefill is not None
+        # Where a decode replica makes room first, it counts a request as waiting all through its prefill.
+        gauges = [] if started.limits.hand_off == "reserve" else ["running", "waiting"]
+        self._of_prefill = ["cached_tokens", "preemptions", *gauges]
         self._replicas = self._cluster.replicas[: deployment.replicas]  # those that answer
         self._tallies = [Tally() for _ in self._replicas]
         self._jobs: dict[Sequence, Job] = {}
@@ -113,7 +116,7 @@ class LiveFleet:
         snapshots = [replica.snapshot() for replica in self._replicas]
         for replica in self._cluster.replicas[len(snapshots) :]:
             at = replica.number % len(snapshots)
-            snapshots[at] = _with_prefill(snapshots[at], replica.snapshot())
+            snapshots[at] = _summed(snapshots[at], replica.snapshot(), self._of_prefill)
         return list(zip(snapshots, self._tallies, strict=True))
 
     def _advance_each(self, to_ps: int) -> None:
@@ -167,8 +170,7 @@ class LiveFleet:
         return self._tallies[sequence.replica % len(self._tallies)]
 
 
-def _with_prefill(decode: Snapshot, prefill: Snapshot) -> Snapshot:
-    names = ("running", "waiting", "cached_tokens", "preemptions")
+def _summed(decode: Snapshot, prefill: Snapshot, names: list[str]) -> Snapshot:
     return replace(decode, **{name: getattr(decode, name) + getattr(prefill, name) for name in names})
 
 
