@@ -32,6 +32,8 @@ REVIEW = {
     "chips": "/estimate?hardware=m4-pro-24gb&cached_tokens=8k&kv=q8_0&batch=2",
     "refused": "/estimate?tp=3",
     "missed": "/simulate?hardware=l40s&rate=6&requests=300&tier=realtime",
+    "spanning": "/estimate?model=kimi-k2&hardware=p5.48xlarge&tp=8&pp=2&replicas=3",
+    "pools": "/simulate?hardware=p5.48xlarge&tp=2&replicas=9&prefill_replicas=3&prefill_tp=1&preset=rag&rate=20",
     "accuracy": "/accuracy",
     "sweep": "/accuracy?sweep=slo-lab/awq&way=source_left_out",
 }

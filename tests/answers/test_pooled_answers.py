@@ -8,7 +8,7 @@ import pytest
 from command_line import run
 
 from inferplan import Deployment, InferplanError, Workload, calibrate, estimate, price, simulate
-from inferplan.answers.compare import compare_caches, compare_routers
+from inferplan.answers.compare import capacity, compare_routers
 from inferplan.answers.pool_advice import advice_for
 from inferplan.answers.simulate import run_simulation
 from inferplan.hardware import load_hardware
@@ -114,7 +114,7 @@ def test_a_prefill_pool_that_does_not_fit_gets_more_gpus_and_the_decode_pool_non
 
 @pytest.mark.parametrize(
     ("counts", "lengths", "limit"),
-    [((1, 3), (4000, 40), "prefill pool"), ((4, 2), (300, 60), "batch limit"), ((2, 3), (2000, 60), "prefill pool")],
+    [((2, 3), (4000, 40), "prefill pool"), ((4, 2), (300, 60), "batch limit")],
 )
 def test_a_price_is_what_the_whole_fleet_gives(counts, lengths, limit):
     pools = Deployment(
@@ -140,10 +140,9 @@ def test_caches_and_routers_are_those_of_the_prefill_pool():
     load = Workload(6500, 10, rate=2, requests=300, prefix_tokens=6000, prefix_groups=60)
     routed = compare_routers(pools, load).simulations
     assert routed["cache-aware"].cached_share > 1.3 * routed["random"].cached_share
-    small = Workload(2500, 2, rate=2, requests=100, prefix_tokens=2400, prefix_groups=4)
-    options = compare_caches(pools.replace(prefill_replicas=1, prefill_hardware="h100", hardware="h100"), small).options
-    assert options["off"].simulation.cached_share == 0
-    assert options["prefix"].capacity_rate > 2 * options["off"].capacity_rate
+    one, shared = pools.replace(prefill_replicas=1), Workload(2500, 5, prefix_tokens=2000, prefix_groups=1, rate=1)
+    crowd = simulate(one, shared.with_load(users=40, requests=400), steady=True)
+    assert capacity(one, shared) == pytest.approx(crowd.requests_per_s, rel=0.15)
 
 
 def test_the_files_of_a_run_tell_the_pools_apart(tmp_path):

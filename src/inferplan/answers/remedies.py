@@ -75,8 +75,8 @@ def remedies_for(trial: BatchTrial) -> tuple[Remedy, ...]:
         None if fewer else search.offload(),
         weights if lossy else None,
         gpus,
-        machines,
         hardware,
+        machines,
         fewer,
         None if holds_the_request else search.shorter_context(),
     )

@@ -116,6 +116,20 @@ export function speculationFields(settings) {
   ];
 }
 
+/** The prefill pool's size, and once it has one, its own layout and hardware. */
+export function poolsFold(settings) {
+  const hint = "They only read prompts, and the other replicas only write answers.";
+  const size = settings.field("prefill_replicas", { wide: true, hint });
+  const { key: name, label, blank: placeholder } = settings.take("prefill_hardware");
+  const hardware = hardwarePicker(settings.choices, { name, label, placeholder });
+  return fold(
+    "Separate pools and network",
+    size,
+    when("prefill_replicas", /[1-9]/, hardware, settings.rest("pools")),
+    settings.field("network_gb_s", { wide: true, hint: "Between machines, one way, for each." }),
+  );
+}
+
 export const lengthFields = (settings, options = {}) => [
   settings.slider("input_tokens", INPUT_STOPS, options),
   settings.slider("output_tokens", OUTPUT_STOPS, options),

@@ -1,7 +1,7 @@
 import { h } from "../dom.js";
 import { fold, segments, when } from "../fields.js";
 import { deploymentFields, lengthModes, lengthsFor, sourceFields } from "../groups.js";
-import { showAssumedAcceptance, speculationFields, tierField, TIERS, trafficFold } from "../groups.js";
+import { poolsFold, showAssumedAcceptance, speculationFields, tierField, TIERS, trafficFold } from "../groups.js";
 import { Settings } from "../settings.js";
 import { tool } from "../tool.js";
 
@@ -56,6 +56,7 @@ export function mount(root, page) {
       trafficFold(settings),
       fold("Your own target", settings.rest("target")),
       fold("Caching and routing", settings.rest("caching")),
+      poolsFold(settings),
       fold("More settings", settings.titled()),
     ],
   });

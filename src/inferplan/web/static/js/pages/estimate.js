@@ -1,5 +1,5 @@
 import { fold } from "../fields.js";
-import { deploymentFields, lengthFields, showAssumedAcceptance, speculationFields } from "../groups.js";
+import { deploymentFields, lengthFields, poolsFold, showAssumedAcceptance, speculationFields } from "../groups.js";
 import { cuePlayback } from "../playback.js";
 import { Settings } from "../settings.js";
 import { tool } from "../tool.js";
@@ -18,6 +18,7 @@ export function mount(root, page) {
       lengthFields(settings),
       settings.slider("batch", [1, 2, 4, 8, 16, 32, 64, 128, 256, 512]),
       speculationFields(settings),
+      poolsFold(settings),
       fold("More settings", settings.field("cached_tokens", { wide: true }), settings.titled()),
     ],
   });

@@ -1,7 +1,7 @@
 import { h } from "../dom.js";
 import { changed, fold, group, select, text, when } from "../fields.js";
 import { deploymentFields, lengthFields, tierField, TIERS } from "../groups.js";
-import { METHODS, NO_SPECULATION, showAssumedAcceptance, speculationFields } from "../groups.js";
+import { METHODS, NO_SPECULATION, poolsFold, showAssumedAcceptance, speculationFields } from "../groups.js";
 import { speedHandle } from "../handle.js";
 import { hardwarePicker, modelPicker } from "../picker.js";
 import { Settings } from "../settings.js";
@@ -96,6 +96,7 @@ export function mount(root, page) {
       speculationFields(settings),
       comparedFields(page.choices),
       fold("More about the target", tierField(settings, TIERS, "None"), settings.rest("target"), settings.rest("load")),
+      poolsFold(settings),
       fold("More settings", settings.titled()),
     ],
   });

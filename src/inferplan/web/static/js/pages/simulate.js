@@ -1,6 +1,6 @@
 import { fold, segments, when } from "../fields.js";
 import { deploymentFields, lengthModes, lengthsFor, sourceFields } from "../groups.js";
-import { showAssumedAcceptance, speculationFields, tierField, TIERS, trafficFold } from "../groups.js";
+import { poolsFold, showAssumedAcceptance, speculationFields, tierField, TIERS, trafficFold } from "../groups.js";
 import { Settings } from "../settings.js";
 import { tool } from "../tool.js";
 
@@ -55,6 +55,7 @@ export function mount(root, page) {
       trafficFold(settings, settings.rest("start")),
       fold("Your own target", settings.rest("target")),
       fold("Caching and routing", settings.rest("caching")),
+      poolsFold(settings),
       fold("More settings", settings.titled()),
     ],
   });
