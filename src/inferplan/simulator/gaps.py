@@ -1,7 +1,5 @@
 """The gaps between tokens, kept as runs, and their percentiles."""
 
-from array import array
-
 import numpy as np
 from numpy.typing import NDArray
 
@@ -9,6 +7,7 @@ Floats = NDArray[np.float64]
 
 _MOST_RUNS = 250_000
 _BINS_PER_DOUBLING = 2048  # 0.03% wide
+_NEAR = 0.002  # the histogram's percentiles are seldom further off
 
 
 class TokenGaps:
@@ -20,10 +19,16 @@ class TokenGaps:
         self._total_ps = 0.0
         self._parts: list[Floats] = []
         self._kept = 0
-        self._histogram: _Histogram | None = None
+        self._histogram: _Histogram | None = None  # of the runs that are no longer kept
+        self._all_binned: _Histogram | None = None
 
     def add(self, cells: list[int]) -> None:
-        part = np.frombuffer(array("d", cells)).reshape(-1, 4).T
+        try:
+            flat = np.fromiter(cells, np.int64, len(cells))  # twice as quick as straight to floats
+        except OverflowError:
+            flat = np.array(cells, np.float64)
+        part = np.ascontiguousarray(flat.reshape(-1, 4).T, np.float64)
+        self._all_binned = None
         first, slope, steps, sequences = part
         self.count += int((steps * sequences).sum())
         self._total_ps += float(((first + slope * (steps - 1) / 2) * steps * sequences).sum())
@@ -47,10 +52,11 @@ class TokenGaps:
 
     def percentile_ps(self, percent: float) -> float:
         """Interpolated between ranks, as numpy does it."""
+        rough = float(self.rough_percentiles_ps(np.array([percent]))[0])
         if self._histogram is not None:
-            return float(self.rough_percentiles_ps(np.array([percent]))[0])
+            return rough
         rank, fraction = divmod((self.count - 1) * percent / 100, 1)
-        value = self._at_rank(int(rank))
+        value = self._at_rank(int(rank), rough)
         first, slope, steps, sequences = self.runs()
         within = _steps_within(value, first, slope, steps)
         if not fraction or (within * sequences).sum() > rank + 1:
@@ -59,24 +65,27 @@ class TokenGaps:
         return float(value + (following - value) * fraction)
 
     def _binned(self) -> "_Histogram":
-        return _Histogram(self.runs(), self._histogram)
+        self._all_binned = self._all_binned or _Histogram(self.runs(), self._histogram)
+        return self._all_binned
 
-    def _at_rank(self, rank: int) -> int:
+    def _at_rank(self, rank: int, rough_ps: float) -> int:
         """Bisect on the value, dropping the runs that lie wholly outside what is left of the range."""
         first, slope, steps, sequences = self.runs()
         last = first + slope * (steps - 1)
         low, high = int(first.min()), int(last.max())
+        cuts = [int(rough_ps * (1 + _NEAR)), int(rough_ps * (1 - _NEAR))]  # made first, since they leave few runs
         while low < high:
-            middle = (low + high) // 2
+            middle = min(max(cuts.pop(), low), high - 1) if cuts else (low + high) // 2
             if (_steps_within(middle, first, slope, steps) * sequences).sum() > rank:
                 high = middle
                 keep = first <= middle
             else:
                 low = middle + 1
                 keep = last > middle
-                rank -= int((steps * sequences)[~keep].sum())
+                rank -= int((steps * sequences * ~keep).sum())
             if not keep.all():
-                first, slope, steps, sequences, last = (row[keep] for row in (first, slope, steps, sequences, last))
+                kept = np.flatnonzero(keep)
+                first, slope, steps, sequences, last = (row[kept] for row in (first, slope, steps, sequences, last))
                 low, high = max(low, int(first.min())), min(high, int(last.max()))
         return low
 

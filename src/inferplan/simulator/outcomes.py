@@ -1,6 +1,5 @@
 """What became of each request, as arrays."""
 
-from array import array
 from collections.abc import Iterator
 from dataclasses import dataclass, fields
 from typing import Any
@@ -100,7 +99,7 @@ class OutcomeTable:
     def add(self, cells: list[int]) -> None:
         """Rows in the order of Outcomes' fields, end to end."""
         try:
-            flat: Column = np.frombuffer(array("q", cells), np.int64)
+            flat: Column = np.fromiter(cells, np.int64, len(cells))
         except OverflowError:
             flat, self._times = np.array(cells, dtype=np.float64), self._times.astype(np.float64, copy=False)
         columns = flat.reshape(-1, len(_NAMES)).T
