@@ -10,7 +10,9 @@ Both sides are timed at two sizes, and the difference is taken, which leaves out
 workload and every percentile. The two take turns, so that a busy machine slows both; the median round is reported.
 The target is for the compiled core.
 
-Then the whole of `simulate` is timed with speculative decoding and without, on lengths that are equal and that differ.
+Then the whole of `simulate` is timed with speculative decoding and without, on lengths that are equal and that differ,
+at a rate and with users who never pause. The quickest of several turns counts. Users with equal lengths are the worst
+case: without speculation they finish in groups, so there are a third as many events or fewer.
 """
 
 import argparse
@@ -35,15 +37,15 @@ class Job(NamedTuple):
 
 
 JOBS = (Job(256, 16, 20_000, 15), Job(4096, 0.75, 3000, 15))
+USERS = (8, 64)
 MOST_WITH_SPECULATION = 1.5  # times the CPU time without
 
 
-def our_cpu_s(job: Job, requests: int, speculative: str | None = None, spread: float = 0.0) -> float:
+def our_cpu_s(job: Job, requests: int, speculative: str | None = None, spread: float = 0.0, users: int = 0) -> float:
     start = time.process_time()
     deployment = Deployment("llama-3.1-8b", "h100", max_batched_tokens=8192, max_num_seqs=256, speculative=speculative)
-    result = simulate(
-        deployment, Workload(1024, job.output_tokens, rate=job.rate, requests=requests, spread=spread, seed=1)
-    )
+    load = {"users": users} if users else {"rate": job.rate}
+    result = simulate(deployment, Workload(1024, job.output_tokens, requests=requests, spread=spread, seed=1, **load))
     assert result.completed == requests and not result.overloaded
     return time.process_time() - start
 
@@ -60,10 +62,10 @@ def per_cpu_s(cpu_s: Callable[[int], float], requests: int) -> float:
     return (requests - requests // 10) / (cpu_s(requests) - cpu_s(requests // 10))
 
 
-def speculation_ratio(job: Job, spread: float, rounds: int) -> float:
-    return median(
-        our_cpu_s(job, 20_000, "eagle3", spread) / our_cpu_s(job, 20_000, None, spread) for _ in range(rounds)
-    )
+def speculation_ratio(job: Job, spread: float, users: int, rounds: int) -> float:
+    turns = [[our_cpu_s(job, 20_000, method, spread, users) for method in ("eagle3", None)] for _ in range(3 * rounds)]
+    with_it, without = map(min, zip(*turns, strict=True))
+    return with_it / without
 
 
 def main() -> int:
@@ -86,11 +88,12 @@ def main() -> int:
             line += f", aisimulate {median(theirs):,.0f}: {ratio:.1f} times (target {job.target})"
             missed |= ratio < job.target
         print(line, flush=True)
-    for job in JOBS:
-        equal, differing = (speculation_ratio(job, spread, arguments.rounds) for spread in (0.0, 0.5))
+    for job, users in [*((job, 0) for job in JOBS), *((JOBS[0], users) for users in USERS)]:
+        equal, differing = (speculation_ratio(job, spread, users, arguments.rounds) for spread in (0.0, 0.5))
+        load = f"{users} users" if users else "at a rate"
         print(
-            f"{job.output_tokens:>5,} tokens out: EAGLE3 takes {equal:.2f} times the CPU time, and {differing:.2f} "
-            f"where lengths differ (at most {MOST_WITH_SPECULATION})"
+            f"{job.output_tokens:>5,} tokens out, {load}: EAGLE3 takes {equal:.2f} times the CPU time, and "
+            f"{differing:.2f} where lengths differ (at most {MOST_WITH_SPECULATION})"
         )
         missed |= max(equal, differing) > MOST_WITH_SPECULATION
     return int(missed)

@@ -91,14 +91,15 @@ def serve(cluster: Cluster, clients: Clients, measured: i64, wanted: i64) -> lis
     cluster.keep_order(clients.react or clients.next_ps == NEVER)
     while wanted > 0:
         event_ps = cluster.next_event_ps()
-        if event_ps <= clients.next_ps:
-            # Replicas may run on to the next arrival, unless an answer could bring an earlier one.
-            cluster.advance(event_ps if clients.react or clients.next_ps == NEVER else clients.next_ps)
-        else:
+        if event_ps > clients.next_ps:
             sequence = clients.send()
             cluster.submit(sequence, cluster.route(sequence))
             if clients.next_ps == NEVER:
                 cluster.keep_order(True)
+        elif clients.react or clients.next_ps == NEVER:
+            cluster.advance_warily(event_ps, clients.next_ps)
+        else:
+            cluster.advance(clients.next_ps)
         if cluster.finished:
             for sequence in cluster.finished:
                 clients.answered(sequence)

@@ -115,6 +115,18 @@ class Cluster:
             if self.replicas[number].next_event_ps == event_ps:  # or else an arrival has cut that leap short
                 self.advance_replica(self.replicas[number], to_ps)
 
+    def advance_warily(self, event_ps: int, arrival_ps: int) -> None:
+        """To the next event, where an answer may bring a request. A lone replica has no order to keep with others, so
+        it goes on to its first answer, or to the arrival that is already known."""
+        if len(self.replicas) > 1:
+            self.advance(event_ps)
+            return
+        replica = self.replicas[0]
+        while replica.in_flight and replica.next_event_ps <= arrival_ps and not replica.has_finished():
+            replica.advance(replica.next_event_ps)
+        self._events.clear()
+        self._settle(replica, NEVER)
+
     def advance_replica(self, replica: Replica, to_ps: int) -> None:
         event_ps = replica.next_event_ps
         replica.advance(to_ps)
