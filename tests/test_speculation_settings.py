@@ -83,6 +83,13 @@ def test_a_kind_of_text_without_figures_is_said_to_have_none():
     assert "for want of figures on code" in notes_of(deployment)["acceptance"]
 
 
+def test_off_is_no_speculation_whatever_a_command_says():
+    assert Deployment("qwen3-8b", "h100", speculative="off") == Deployment("qwen3-8b", "h100")
+    command = """vllm serve Qwen/Qwen3-8B --speculative-config '{"method":"ngram","num_speculative_tokens":2}'"""
+    assert Deployment.from_command(command, "h100").speculative_tokens == 2
+    assert Deployment.from_command(command, "h100", speculative="off").speculation is None
+
+
 def test_a_method_without_published_runs_is_unmeasured():
     evidence = evidence_for(Deployment("llama-3.1-8b", "h100", **NGRAM))
     assert evidence.level == "unmeasured"
@@ -100,7 +107,9 @@ def test_a_method_without_published_runs_is_unmeasured():
         ("qwen3-8b", "h100", {"speculative": "draft"}, "needs draft_model", "draft_model"),
         ("qwen3-8b", "h100", DRAFT | {"draft_model": "qwen-tiny"}, "draft_model: unknown model", "draft_model"),
         ("qwen3-8b", "h100", NGRAM | {"acceptance_length": 4.01}, "from 1 to 4 ", "acceptance_length"),
-        ("qwen3-8b", "h100", NGRAM | {"acceptance_length": 0.8}, "from 1 to", "acceptance_length"),
+        ("qwen3-8b", "h100", NGRAM | {"acceptance_length": 0.8}, "from 1 to 4 .* give 3.4", "acceptance_length"),
+        ("qwen3-8b", "h100", NGRAM | {"acceptance_length": 70}, "from 1 to 4 ", "acceptance_length"),
+        ("qwen3-8b", "h100", NGRAM | {"acceptance_length": "most"}, "from 1 to 4 ", "acceptance_length"),
         ("qwen3-8b", "h100", NGRAM | {"acceptance_length": 2, "text_kind": "code"}, "cannot go with", "text_kind"),
         ("qwen3-8b", "h100", NGRAM | {"max_batched_tokens": 3}, "at least 4", "max_batched_tokens"),
         ("llama-3.1-8b", "h100", DRAFT, "151,936 tokens and llama-3.1-8b has 128,256", "draft_model"),

@@ -108,6 +108,8 @@ class Deployment(Record):
             raise TypeError(f"Deployment() got an unexpected keyword argument {min(unknown)!r}")
         model, hardware = load_model(model), load_hardware(hardware)
         stated: dict[str, Any] = DEFAULTS | arguments | {"model": model, "hardware": hardware}
+        if stated["speculative"] == "off":
+            stated["speculative"] = None
         if stated["profile"] is not None:
             stated["profile"] = load_profile(stated["profile"])
         if stated["draft_model"] is not None:

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
-from inferplan import units
+from inferplan import checks, units
 from inferplan.deployment.acceptance import has_figures, typical_acceptance
 from inferplan.engines import Engine, support
 from inferplan.engines.rules import METHOD_TITLES
@@ -75,15 +75,23 @@ def choose_speculation(
         low, typical, high = typical_acceptance(speculative, tokens, text_kind)
     elif text_kind is not None:
         raise _refusal("text_kind", f"only picks a typical figure, so it cannot go with {setting('acceptance_length')}")
-    elif acceptance_length > tokens + 1:
-        problem = f"must be from 1 to {tokens + 1} with {setting('speculative_tokens', tokens)}"
-        raise _refusal("acceptance_length", f"{problem}, not {acceptance_length:g}")
     else:
-        low = typical = high = acceptance_length
+        low = typical = high = _checked_acceptance(acceptance_length, tokens)
     layers, words = _drafter(model, speculative, draft_model)
     if draft_model:
         _check_draft(model, draft_model, engine)
     return Speculation(speculative, tokens, typical, (low, high), layers, draft_model, words)
+
+
+def _checked_acceptance(given: object, tokens: int) -> float:
+    try:
+        return checks.real("acceptance_length", given, 1, tokens + 1)
+    except InferplanError:
+        problem = f"must be from 1 to {tokens + 1} with {setting('speculative_tokens', tokens)}"
+        problem += f", not {checks.quoted(given)}"
+        if isinstance(given, float) and 0 < given < 1:
+            problem += f"; if that is the share of drafted tokens accepted, give {1 + given * tokens:.3g}"
+        raise _refusal("acceptance_length", problem) from None
 
 
 def acceptance_note(speculation: Speculation, text_kind: str | None) -> Note:

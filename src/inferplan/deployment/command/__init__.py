@@ -27,6 +27,8 @@ def deployment_of(
     """`own` are arguments of Deployment, the model among them, that take the place of what the command says."""
     command, own = parse_command(text), {key: value for key, value in own.items() if value is not None}
     model = own.pop("model", None)
+    if own.get("speculative") == "off":
+        own |= {key: own.get(key) for key in _OF_SPECULATION}
     if own.get("engine", command.engine) != command.engine:
         own["engine"] = _same_engine(command, own["engine"])
     for each in (command, *command.prefills):
