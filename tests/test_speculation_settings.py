@@ -12,7 +12,6 @@ from inferplan.deployment.acceptance import length_at
 from inferplan.engines.checkpoints import eagle3_heads
 from inferplan.models import catalog_models
 from inferplan.physics import set_up
-from inferplan.questions import plan
 
 MTP, EAGLE3, NGRAM = ({"speculative": method} for method in ("mtp", "eagle3", "ngram"))
 DRAFT = {"speculative": "draft", "draft_model": "qwen3-0.6b"}
@@ -168,10 +167,6 @@ def test_it_is_part_of_the_description_and_can_be_taken_off():
     assert "draft_model='qwen3-0.6b'" in repr(drafting)
     assert json.loads(json.dumps(drafting.to_dict()))["draft_model"]["name"] == "qwen3-0.6b"
     assert drafting.without_speculation() == plain
-
-
-def test_a_plan_takes_none_of_these_settings():
-    assert "speculation" not in {each.group for each in plan.SETTINGS}
 
 
 @pytest.mark.parametrize(

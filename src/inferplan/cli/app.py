@@ -32,12 +32,15 @@ _EXAMPLES = (
 )
 ANSWER_IS_NO, BAD_INPUT = 1, 2
 _INTERRUPTED, _BROKEN_PIPE = 130, 141  # as a shell reports SIGINT and SIGPIPE
+_OBJECTS_BETWEEN_COLLECTIONS = 100_000  # at Python's own 700, a plan spends a twentieth of its time collecting
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run one command and return its exit status: 0 answered, 1 the answer is no, 2 bad input."""
     if argv is None:
         atexit.register(gc.freeze)  # or Python searches all of a plan's requests for cycles as it exits
+        if sys.argv[1:2] == ["plan"]:
+            gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="replace")
