@@ -11,7 +11,12 @@ _SPARSE_TOKENS = 2**15  # the workspaces of sparse attention grow with the conte
 
 
 def context_of(started: Started) -> int:
-    """The one that was stated, or else the largest that costs nothing: the model's own, or a power of two below it."""
+    """The one that was stated, or else the largest that costs nothing: the model's own, or a power of two below it.
+    Two pools take the lesser of theirs."""
+    return min(_own_context(each) for each in (started, started.prefill) if each)
+
+
+def _own_context(started: Started) -> int:
     deployment, needed = started.deployment, started.settings.max_model_len
     if deployment.max_model_len:
         return needed

@@ -4,9 +4,10 @@ import re
 from collections.abc import Iterator
 from dataclasses import replace
 
-from inferplan.answers.launch import launch_of
+from inferplan.answers.launch import fleet_launch, launch_of
 from inferplan.answers.launch.checkpoint import source
 from inferplan.answers.launch.command import Launch
+from inferplan.answers.launch.site import is_one_server
 from inferplan.deployment import DEFAULTS, Deployment
 from inferplan.deployment.origin import Origin
 from inferplan.engines.command import ServerCommand, parse_command
@@ -27,13 +28,14 @@ _OF_POOLS = re.compile(r"(--)?disaggregation-.*|--kv-transfer-config")
 
 
 def own_launch(started: Started) -> tuple[str, tuple[str, ...]]:
-    """The line that starts one replica, and its notes. Without a command of the user's, it is ours."""
-    ours, deployment = launch_of(started), started.deployment
-    if (origin := deployment.origin) is None:
+    """The line that starts one replica, and its notes. It is ours without a command of the user's, and where one
+    command is not enough."""
+    ours, deployment = fleet_launch(started), started.deployment
+    if (origin := deployment.origin) is None or not is_one_server(deployment):
         return ours.line, ours.notes
     stated = deployment.stated
     changed = {key for key, usual in DEFAULTS.items() if stated.get(key, usual) != origin.arguments.get(key, usual)}
-    command = replace(origin.command, flags=tuple(_flags(origin, ours, deployment, changed)))
+    command = replace(origin.command, flags=tuple(_flags(origin, launch_of(started), deployment, changed)))
     of_checkpoints = changed & {"weights", "speculative"}
     notes = [note for note in ours.notes if of_checkpoints or kind_of(note) not in ("checkpoint", "published")]
     return command.line, (*_devices(origin, changed), *notes)
