@@ -12,7 +12,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import yaml
 
-from inferplan.answers.launch import launch_of
+from inferplan.answers.launch import fleet_launch
 from inferplan.answers.manifests.compose import compose
 from inferplan.answers.manifests.kubernetes import kubernetes
 from inferplan.physics import set_up
@@ -22,7 +22,7 @@ LOOPBACK = "127.0.0.1"
 
 def files_for(deployment):
     """The text of the Kubernetes file and of the Compose file."""
-    launch = launch_of(set_up(deployment, longest_input=1000, longest_tokens=1200))
+    launch = fleet_launch(set_up(deployment, longest_input=1000, longest_tokens=1200))
     return kubernetes(deployment, launch).text, compose(deployment, launch).text
 
 

@@ -49,7 +49,8 @@ def _write_manifests(result: Plan, paths: dict[str, str]) -> None:
     if not result.options:
         output.aside(f"Did not write {' or '.join(paths.values())}: the plan has no option to deploy.")
         return
+    manifests = {kind: manifest_of(result.options[0], kind) for kind in paths}  # a refusal of one writes neither
     for kind, path in paths.items():
-        manifest = manifest_of(result.options[0], kind)
+        manifest = manifests[kind]
         files.write_text(path, manifest.text)
         output.aside(" ".join([f"Wrote {path}" + ("." if manifest.needs else ""), *manifest.needs]))

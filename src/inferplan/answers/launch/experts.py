@@ -49,14 +49,14 @@ def buffer_of(started: Started, role: Role) -> Buffer | None:
 
 
 def expert_notes(started: Started, role: Role) -> Iterator[Note]:
-    deployment = started.deployment
+    deployment, engine = started.deployment, started.deployment.stack.engine
+    crosses = deployment.spans_network and _is_wide(deployment)
     if buffer := buffer_of(started, role):
-        text = f"DeepEP's buffers, for {buffer.sequences:,} requests on each attention rank, take memory that is not"
-        yield Note("launch", f"{text} counted here. If it runs out, lower {setting('max_num_seqs')}.")
-    elif deployment.spans_network and _is_wide(deployment) and not all_to_all(deployment, role):
-        if deployment.engine != "trtllm":
-            text = f"No all-to-all library is sure to suit this setup, so {deployment.stack.engine.title} sends every"
-            yield Note("launch", f"{text} token to every machine, which may be slower than predicted.")
+        text = f"DeepEP's buffers, for {buffer.sequences:,} requests on each attention rank, take several GiB that are"
+        yield Note("launch", f"{text} not counted here. If memory runs out, lower {setting('max_num_seqs')}.")
+    elif crosses and engine.name != "trtllm" and not all_to_all(deployment, role):
+        text = f"No all-to-all library is sure to suit this setup, so {engine.title} sends every token to every machine"
+        yield Note("launch", f"{text}, which may be slower than predicted.")
 
 
 def _is_wide(deployment: Deployment) -> bool:

@@ -194,7 +194,7 @@ def _usage(
     meanings = {
         "ADDRESS": "`ADDRESS` to the machine's own private IP address",
         "LEADER": "`LEADER` to that of its replica's node 1",
-        "NODE_2": "`NODE_n` to that of its replica's node n, the machines that follow, which mpirun reaches by SSH",
+        "NODE_2": "`NODE_n` to that of its replica's node n (the next machines, which mpirun reaches by SSH)",
         "MACHINE_1": "`MACHINE_n` to that of machine n",
     }
     used = [text for name, text in meanings.items() if any(f"${{{name}:?}}" in each.command for each in commands)]

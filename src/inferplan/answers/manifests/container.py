@@ -1,4 +1,4 @@
-"""One replica as a container, whichever file describes it."""
+"""One server as a container, whichever file describes it."""
 
 import json
 import math
@@ -10,7 +10,9 @@ from pathlib import Path
 from inferplan.answers.cold_start import SLOWEST, checkpoint_gib, cold_start_s
 from inferplan.answers.launch import Launch
 from inferplan.answers.launch.checkpoint import source
+from inferplan.answers.launch.command import words_of
 from inferplan.answers.launch.drafter import drafter_source
+from inferplan.answers.launch.router import PORT
 from inferplan.answers.manifests.images import Image, image_for
 from inferplan.deployment import Deployment
 from inferplan.models import Model
@@ -18,7 +20,7 @@ from inferplan.notes import kind_of
 from inferplan.physics.drafter import drafter_of
 from inferplan.units import GIB
 
-PORT = 8000
+EVERY_ADDRESS = "0.0.0.0"
 HEALTH_PATH = "/health"
 CONFIGS = "/etc/inferplan"
 MODELS = "/models"
@@ -42,13 +44,15 @@ class Container:
     checkpoint: Path | None  # on the user's side, to be mounted in MODELS; None for one from the Hub
     drafter: Path | None  # likewise, in DRAFTERS; also None where no checkpoint of its own drafts
     download_gib: float  # of the two, what comes from the Hub
+    gpus: int
     shm_gib: int
     start_limit_s: int
     needs: tuple[str, ...]  # what the user has to supply or check before it starts
     notes: tuple[str, ...]
 
 
-def container_of(deployment: Deployment, launch: Launch) -> Container:
+def container_of(deployment: Deployment, launch: Launch, host: str = EVERY_ADDRESS, port: int = PORT) -> Container:
+    """`deployment` is the server's own pool."""
     image, word = image_for(deployment), source(deployment)
     checkpoint = _local_path(word, deployment.model) if word in launch.words else None
     drafter_word = drafter_source(deployment)
@@ -62,17 +66,20 @@ def container_of(deployment: Deployment, launch: Launch) -> Container:
     download_gib = 0.0 if checkpoint else checkpoint_gib(deployment)
     if drafter_word and not drafter and (drafting := drafter_of(deployment)):
         download_gib += drafting.stored.total_bytes / GIB
+    gpus = deployment.gpus_per_replica // deployment.machines_per_replica
+    ram_cache_gib = 0 if deployment.prefill_pool else deployment.ram_cache_gib / deployment.machines_per_replica
     return Container(
         name=_dns_label(deployment.model.name),
         image=image,
         program=image.program or (program,),
-        arguments=(*(inside.get(word, word) for word in arguments), "--host", "0.0.0.0", "--port", str(PORT)),
+        arguments=(*(inside.get(word, word) for word in arguments), *words_of([("--host", host, "--port", port)])),
         environment=launch.environment,
         files=launch.files,
         checkpoint=checkpoint,
         drafter=drafter,
         download_gib=download_gib,
-        shm_gib=_SHM_GIB_PER_GPU * deployment.gpus_per_replica + math.ceil(deployment.ram_cache_gib),
+        gpus=gpus,
+        shm_gib=_SHM_GIB_PER_GPU * gpus + math.ceil(ram_cache_gib),
         start_limit_s=60 * math.ceil(cold_start_s(deployment, SLOWEST) / 60),
         needs=(*image.notes, *(note for note in launch.notes if kind_of(note) == "checkpoint")),
         notes=(

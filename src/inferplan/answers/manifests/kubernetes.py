@@ -1,67 +1,77 @@
-"""A fleet as Kubernetes objects: the replicas, a router if there are several, and a service in front."""
+"""A fleet as Kubernetes objects: a workload for each pool, any router, and a service in front."""
 
-import math
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from typing import Any
 
 from inferplan import units
-from inferplan.answers.launch import Launch
-from inferplan.answers.manifests import routers
-from inferplan.answers.manifests.container import (
-    CONFIGS,
-    DRAFTERS,
-    DRAIN_S,
-    HEALTH_PATH,
-    HUB_CACHE,
-    MODELS,
-    PORT,
-    Container,
-    container_of,
-)
-from inferplan.answers.manifests.manifest import Manifest, literal, manifest
+from inferplan.answers.launch import FleetLaunch, launch_of
+from inferplan.answers.launch.command import variable
+from inferplan.answers.launch.fleet import fleet_notes, network_notes
+from inferplan.answers.launch.router import PORT, Server, needs_own_router, router_launch
+from inferplan.answers.launch.site import Role, Site, pools_of
+from inferplan.answers.manifests import fabric, routers
+from inferplan.answers.manifests.container import CONFIGS, DRAIN_S, EVERY_ADDRESS, Container, container_of
+from inferplan.answers.manifests.manifest import Manifest, manifest
+from inferplan.answers.manifests.pods import POD_IP, SECRET, Object, node_selector, placement, pod_of
 from inferplan.deployment import Deployment
-from inferplan.hardware import Hardware
+from inferplan.errors import InferplanError
+from inferplan.physics import Started
 
-Object = dict[str, Any]
-
-# By GPU stack, as each maker's device plugin names them.
-_GPU_RESOURCES = {
-    "cuda": "nvidia.com/gpu",
-    "rocm": "amd.com/gpu",
-    "xpu": "gpu.intel.com/xe",
-    "gaudi": "habana.ai/gaudi",
-}
-_LABELS_ITS_NODES = ("aws", "gcp", "azure", "oci")  # with the catalog's name of the instance
-_SECRET = "hf-token"
-_PROBE_EVERY_S = 10
-_UNLISTING_S = 15  # for the router to learn that a replica is going
+_LWS = "leaderworkerset.x-k8s.io/v1"
 _SCHEDULING_S = 1200  # for a new node and the pull of the image
 _MOST_IN_A_DNS_ANSWER = 400  # addresses of 16 bytes each, in the 8,192 that HAProxy accepts
 _RBAC = "rbac.authorization.k8s.io"
 
 
-def kubernetes(deployment: Deployment, launch: Launch) -> Manifest:
-    container = container_of(deployment, launch)
-    name, is_fleet = container.name, deployment.replicas > 1
-    objects = [_object("ConfigMap", name, data=dict(container.files))] if container.files else []
-    objects.append(_replicas(deployment, container))
-    if is_fleet:
-        objects += _router(deployment, container)
-    objects.append(_service(name, _labels(name, "router" if is_fleet else "replica")))
-    usage = [*_usage(deployment, container), *container.notes]
-    return manifest(deployment, usage, [*container.needs, *_needs(deployment, container)], objects)
+def kubernetes(deployment: Deployment, launch: FleetLaunch) -> Manifest:
+    pools = pools_of(deployment)
+    if deployment.engine == "trtllm" and any(pool.machines_per_replica > 1 for pool in pools.values()):
+        raise InferplanError(
+            "TensorRT-LLM joins a replica's machines by MPI, which a Kubernetes file from here does not set up; "
+            "run the launch commands"
+        )
+    leaders = {role: _container(launch.started, _site(role)) for role in pools}
+    first, files = (
+        next(iter(leaders.values())),
+        {name: text for each in leaders.values() for name, text in each.files.items()},
+    )
+    objects = [_object("ConfigMap", first.name, data=files)] if files else []
+    for role, leader in leaders.items():
+        objects += _workload(deployment, launch.started, role, leader)
+    if needs_own_router(deployment):
+        objects += _own_router(deployment, first)
+    elif deployment.replicas > 1:
+        objects += _router(deployment, first)
+    objects.append(_service(first.name, _labels(first.name, "router" if _has_router(deployment) else "replica")))
+    usage = [*_usage(deployment, first), *dict.fromkeys(note for each in leaders.values() for note in each.notes)]
+    needs = [*(need for each in leaders.values() for need in each.needs), *_needs(deployment, first)]
+    return manifest(deployment, usage, list(dict.fromkeys(needs)), objects)
+
+
+def _has_router(deployment: Deployment) -> bool:
+    return deployment.replicas > 1 or needs_own_router(deployment)
+
+
+def _site(role: Role) -> Site:
+    """LeaderWorkerSet sets the variables that start with LWS."""
+    return Site(role, address=variable(POD_IP), leader=variable("LWS_LEADER_ADDRESS"), isolated=True)
+
+
+def _container(started: Started, site: Site) -> Container:
+    return container_of(site.replica_in(started).deployment, launch_of(started, site))
 
 
 def _usage(deployment: Deployment, container: Container) -> Iterator[str]:
     if container.download_gib:
-        yield f'  kubectl create secret generic {_SECRET} --from-literal=token="$HF_TOKEN"  # for a gated model'
+        yield f'  kubectl create secret generic {SECRET} --from-literal=token="$HF_TOKEN"  # for a gated model'
     yield "  kubectl apply -f THIS_FILE"
     yield ""
-    behind = f", behind a {deployment.router} router" if deployment.replicas > 1 else ""
+    behind = f", behind a {deployment.router} router" if _has_router(deployment) else ""
     yield f"The API is at http://{container.name}:{PORT}/v1 in the cluster{behind}. It asks for no key."
     if container.download_gib:
         yield (
-            f"Each replica downloads {units.figure(container.download_gib)} GiB to its node's disk as it starts. "
+            f"Each pod downloads {units.figure(container.download_gib)} GiB to its node's disk as it starts. "
             f"To download once, make the volume `{'drafter' if container.checkpoint else 'weights'}` a claim."
         )
 
@@ -71,107 +81,69 @@ def _needs(deployment: Deployment, container: Container) -> Iterator[str]:
         if path:
             claim = f"{container.name}-{volume}"
             yield f"Create a volume claim named {claim} that holds {path.name}, for every replica to read."
-    if not _node_selector(deployment.hardware):
-        yield f"If the cluster has other kinds of node, add a nodeSelector for those with {deployment.hardware.title}."
-    if deployment.replicas > _MOST_IN_A_DNS_ANSWER and not routers.reads_prompts(deployment.router):
+    pools = pools_of(deployment).values()
+    for hardware in (pool.hardware for pool in pools if not node_selector(pool.hardware)):
+        yield f"If the cluster has other kinds of node, add a nodeSelector for those with {hardware.title}."
+    by_dns = not (routers.reads_prompts(deployment.router) or needs_own_router(deployment))
+    if by_dns and deployment.replicas > _MOST_IN_A_DNS_ANSWER:
         yield f"The router finds replicas by DNS, which lists about {_MOST_IN_A_DNS_ANSWER}: split this fleet."
+    if any(pool.machines_per_replica > 1 for pool in pools):
+        yield "Install LeaderWorkerSet 0.7 or later first, from github.com/kubernetes-sigs/lws."
+    if len({min(pool.gpus_per_replica, pool.topology.gpus_per_machine) for pool in pools}) > 1:
+        yield "The pools' pods differ in size: have the scheduler pack nodes, or small ones may keep large ones out."
+    yield from fabric.needs_of(deployment)
+    yield from network_notes(deployment, _site("decode"))
+    yield from fleet_notes(deployment)
 
 
-def _replicas(deployment: Deployment, container: Container) -> Object:
-    volumes = list(_volumes(container))
-    pod: Object = {
-        # A service named vllm would set VLLM_PORT, which vLLM reads.
-        "enableServiceLinks": False,
-        "automountServiceAccountToken": False,
-        "terminationGracePeriodSeconds": _UNLISTING_S + DRAIN_S,
-        **_placement(deployment.hardware),
-        "containers": [_engine(deployment, container) | {"volumeMounts": [mount for mount, _ in volumes]}],
-        "volumes": [{"name": mount["name"], **volume} for mount, volume in volumes],
-    }
-    return _deployment(
-        container.name,
-        _labels(container.name, "replica"),
-        pod,
-        replicas=deployment.replicas,
-        # The plan has no GPU to spare for an extra pod.
-        strategy={"rollingUpdate": {"maxSurge": 0, "maxUnavailable": 1}},
-        progressDeadlineSeconds=_SCHEDULING_S + container.start_limit_s,
-    )
-
-
-def _engine(deployment: Deployment, container: Container) -> Object:
-    variables: list[Object] = [{"name": name, "value": literal(text)} for name, text in container.environment.items()]
-    if container.download_gib:
-        secret = {"name": _SECRET, "key": "token", "optional": True}
-        variables.append({"name": "HF_TOKEN", "valueFrom": {"secretKeyRef": secret}})
-    return {
-        "name": "engine",
-        "image": container.image.name,
-        "command": list(container.program),
-        "args": list(map(literal, container.arguments)),
-        **({"env": variables} if variables else {}),
-        "ports": [{"containerPort": PORT}],
-        "resources": _resources(deployment, container),
-        "startupProbe": _probe(failures=math.ceil(container.start_limit_s / _PROBE_EVERY_S)),
-        "readinessProbe": _probe(failures=3),
-        "livenessProbe": _probe(failures=12),
-        "lifecycle": {"preStop": {"exec": {"command": ["sleep", str(_UNLISTING_S)]}}},
-    }
-
-
-def _resources(deployment: Deployment, container: Container) -> Object:
-    """Cores and RAM are floors with no ceiling, low enough to leave the node its own share."""
-    hardware, gpus = deployment.hardware, deployment.gpus_per_replica
-    limits = {_GPU_RESOURCES[hardware.stack]: gpus} if hardware.stack in _GPU_RESOURCES else {}
-    requests: Object = {**limits, "cpu": gpus}
-    if hardware.host_ram_gib and hardware.count:
-        requests["memory"] = f"{math.ceil(hardware.host_ram_gib * gpus / hardware.count / 2)}Gi"
-    if container.download_gib:
-        requests["ephemeral-storage"] = f"{math.ceil(container.download_gib)}Gi"
-    return {"requests": requests, **({"limits": limits} if limits else {})}
-
-
-def _probe(failures: int) -> Object:
-    """SGLang's check generates a token, which can take seconds under load."""
-    timing = {"periodSeconds": _PROBE_EVERY_S, "timeoutSeconds": _PROBE_EVERY_S, "failureThreshold": failures}
-    return {"httpGet": {"path": HEALTH_PATH, "port": PORT}, **timing}
-
-
-def _volumes(container: Container) -> Iterator[tuple[Object, Object]]:
-    """Each mount, with the source of its volume."""
-    shm = {"medium": "Memory", "sizeLimit": f"{container.shm_gib}Gi"}
-    yield {"name": "shm", "mountPath": "/dev/shm"}, {"emptyDir": shm}
-    if container.checkpoint:
-        claim = {"claimName": f"{container.name}-weights", "readOnly": True}
-        yield {"name": "weights", "mountPath": MODELS}, {"persistentVolumeClaim": claim}
+def _workload(deployment: Deployment, started: Started, role: Role, leader: Container) -> Iterator[Object]:
+    """A router that knows the engine is given each replica's name, so those have to last."""
+    pool, name, labels = pools_of(deployment)[role], f"{leader.name}-{role}", _labels(leader.name, role)
+    network = fabric.resources_of(deployment, pool)
+    pod = pod_of(pool.hardware, leader, network)
+    if pool.machines_per_replica > 1:
+        worker = _container(started, replace(_site(role), node=variable("LWS_WORKER_INDEX")))
+        others = _template(_labels(leader.name, f"{role}-worker"), pod_of(pool.hardware, worker, network, serves=False))
+        group = {"size": pool.machines_per_replica, "restartPolicy": "RecreateGroupOnPodRestart"}
+        group |= {"leaderTemplate": _template(labels, pod), "workerTemplate": others}
+        # It makes a headless service of its own name.
+        yield _object("LeaderWorkerSet", name, _LWS, spec={"replicas": pool.replicas, "leaderWorkerTemplate": group})
+    elif needs_own_router(deployment):
+        spec = {"replicas": pool.replicas, "serviceName": name, "podManagementPolicy": "Parallel"}
+        spec |= {"selector": {"matchLabels": labels}, "template": _template(labels, pod)}
+        yield _object("StatefulSet", name, "apps/v1", spec=spec)
+        yield _service(name, labels, clusterIP="None", publishNotReadyAddresses=True)
     else:
-        yield {"name": "weights", "mountPath": HUB_CACHE}, {"emptyDir": {}}
-    if container.drafter:
-        claim = {"claimName": f"{container.name}-drafter", "readOnly": True}
-        yield {"name": "drafter", "mountPath": DRAFTERS}, {"persistentVolumeClaim": claim}
-    elif container.checkpoint and container.download_gib:
-        yield {"name": "drafter", "mountPath": HUB_CACHE}, {"emptyDir": {}}
-    if container.files:
-        yield {"name": "config", "mountPath": CONFIGS}, {"configMap": {"name": container.name}}
+        yield _deployment(
+            leader.name,
+            labels,
+            pod,
+            replicas=pool.replicas,
+            # The plan has no GPU to spare for an extra pod.
+            strategy={"rollingUpdate": {"maxSurge": 0, "maxUnavailable": 1}},
+            progressDeadlineSeconds=_SCHEDULING_S + leader.start_limit_s,
+        )
 
 
-def _placement(hardware: Hardware) -> Object:
-    placement: Object = {"nodeSelector": selector} if (selector := _node_selector(hardware)) else {}
-    if resource := _GPU_RESOURCES.get(hardware.stack):
-        placement["tolerations"] = [{"key": resource, "operator": "Exists", "effect": "NoSchedule"}]
-    return placement
+def _own_router(deployment: Deployment, engine: Container) -> Iterator[Object]:
+    def servers(name: str, count: int) -> list[Server]:
+        return [Server(f"{name}-{at}.{name}", PORT, Site().bootstrap_port) for at in range(count)]
 
-
-def _node_selector(hardware: Hardware) -> dict[str, str]:
-    instance = hardware.instance
-    # A name such as n1-standard-8+1xt4 is a machine with a card attached, which the label does not tell.
-    if instance is None or instance.provider not in _LABELS_ITS_NODES or "+" in instance.name:
-        return {}
-    return {"node.kubernetes.io/instance-type": instance.name}
+    listed = {role: servers(f"{engine.name}-{role}", pool.replicas) for role, pool in pools_of(deployment).items()}
+    launch = router_launch(deployment, EVERY_ADDRESS, listed, _SCHEDULING_S + engine.start_limit_s)
+    router, name = routers.in_an_image(launch, engine), f"{engine.name}-router"
+    pod: Object = {"automountServiceAccountToken": False, "enableServiceLinks": False}
+    own: Object = ({"command": list(router.program)} if router.program else {}) | {"args": list(router.arguments)}
+    if router.files:
+        yield _object("ConfigMap", name, data={path: str(text) for path, text in router.files.items()})
+        # TensorRT-LLM imports the GPU's driver, even to route.
+        pod |= placement(deployment.hardware) | {"volumes": [{"name": "config", "configMap": {"name": name}}]}
+        own["volumeMounts"] = [{"name": "config", "mountPath": CONFIGS}]
+        own["env"] = [_planned(deployment)]
+    yield _router_deployment(deployment, engine.name, router.image, pod, own)
 
 
 def _router(deployment: Deployment, container: Container) -> Iterator[Object]:
-    """One pod, since two would each see only their own requests."""
     name, replicas = f"{container.name}-router", _labels(container.name, "replica")
     variables: list[Object] = [{"name": "NAMESPACE", "valueFrom": {"fieldRef": {"fieldPath": "metadata.namespace"}}}]
     if routers.reads_prompts(deployment.router):
@@ -190,21 +162,30 @@ def _router(deployment: Deployment, container: Container) -> Iterator[Object]:
         yield _object("ConfigMap", name, data={"haproxy.cfg": router.config})
         pod = {"automountServiceAccountToken": False, "volumes": [{"name": "config", "configMap": {"name": name}}]}
         own = {"volumeMounts": [{"name": "config", "mountPath": routers.HAPROXY_CONFIG, "subPath": "haproxy.cfg"}]}
-        # A new configuration has to change the pod, or the running router would keep the old one.
-        variables.append({"name": "PLANNED", "value": f"{deployment.router}, {deployment.replicas} replicas"})
+        variables.append(_planned(deployment))
+    yield _router_deployment(deployment, container.name, router.image, pod, own | {"env": variables})
+
+
+def _planned(deployment: Deployment) -> Object:
+    """A new configuration has to change the pod, or the running router would keep the old one."""
+    counts = " and ".join(str(pool.replicas) for pool in pools_of(deployment).values())
+    return {"name": "PLANNED", "value": f"{deployment.router}, {counts} replicas"}
+
+
+def _router_deployment(deployment: Deployment, name: str, image: str, pod: Object, own: Object) -> Object:
+    """One pod, since two would each see only their own requests."""
     process = {
         "name": "router",
-        "image": router.image,
+        "image": image,
         **own,
-        "env": variables,
         "ports": [{"containerPort": PORT}],
         "resources": {"requests": {"cpu": "250m", "memory": "256Mi"}},
         "readinessProbe": {"tcpSocket": {"port": PORT}},
     }
     # Where the cluster has only GPU nodes, it runs beside the replicas.
-    tolerant = {key: value for key, value in _placement(deployment.hardware).items() if key == "tolerations"}
-    pod |= {"terminationGracePeriodSeconds": DRAIN_S, **tolerant, "containers": [process]}
-    yield _deployment(name, _labels(container.name, "router"), pod, replicas=1)
+    tolerant = {key: value for key, value in placement(deployment.hardware).items() if key == "tolerations"}
+    pod = pod | {"terminationGracePeriodSeconds": DRAIN_S, **tolerant, "containers": [process]}
+    return _deployment(f"{name}-router", _labels(name, "router"), pod, replicas=1)
 
 
 def _leave_to_watch_pods(name: str) -> Iterator[Object]:
@@ -224,8 +205,12 @@ def _service(name: str, selector: Mapping[str, str], **spec: Any) -> Object:
 
 
 def _deployment(name: str, labels: Mapping[str, str], pod: Object, **spec: Any) -> Object:
-    spec |= {"selector": {"matchLabels": labels}, "template": {"metadata": {"labels": labels}, "spec": pod}}
+    spec |= {"selector": {"matchLabels": labels}, "template": _template(labels, pod)}
     return _object("Deployment", name, "apps/v1", spec=spec)
+
+
+def _template(labels: Mapping[str, str], pod: Object) -> Object:
+    return {"metadata": {"labels": labels}, "spec": pod}
 
 
 def _object(kind: str, name: str, version: str = "v1", **fields: Any) -> Object:

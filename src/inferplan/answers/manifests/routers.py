@@ -1,18 +1,21 @@
 """A real router for each rule that a plan can assume.
 
 A Kubernetes service or a DNS name spreads connections and not requests, so neither gives any of them. HAProxy counts
-requests, and passes them on unchanged. SMG keeps a tree of the prompts that it sent to each replica; vllm-router
-0.1.17 does not look at a chat's messages, and so cannot stand in for it.
+requests, and passes them on unchanged. The routers that read prompts, or know the engine, are in launch/router.py.
 """
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 
-from inferplan.answers.manifests.container import HEALTH_PATH, PORT
+from inferplan.answers.launch import Launch
+from inferplan.answers.launch.command import words_of
+from inferplan.answers.launch.router import CACHE_THRESHOLDS, PORT
+from inferplan.answers.manifests.container import CONFIGS, EVERY_ADDRESS, HEALTH_PATH, Container
 
 HAPROXY_IMAGE = "haproxy:3.2.26-alpine"
 HAPROXY_CONFIG = "/usr/local/etc/haproxy/haproxy.cfg"
 SMG_IMAGE = "ghcr.io/smg-project/smg:1.13.0"
+VLLM_ROUTER_IMAGE = "vllm/vllm-router:v0.1.17"
 
 _BALANCE = {"round-robin": "roundrobin", "least-loaded": "leastconn", "random": "random(1)"}
 _CHECK_EVERY_S = 5
@@ -23,6 +26,8 @@ class Router:
     image: str
     arguments: tuple[str, ...] = ()  # after the image's own entry point
     config: str | None = None  # to be mounted at HAPROXY_CONFIG
+    program: tuple[str, ...] = ()  # in place of the entry point
+    files: Mapping[str, str] = field(default_factory=dict)  # in CONFIGS
 
 
 def reads_prompts(rule: str) -> bool:
@@ -56,16 +61,21 @@ def haproxy(rule: str, servers: Sequence[str], *, follows_dns: bool) -> Router:
 
 
 def smg(finding: Sequence[str], start_limit_s: int) -> Router:
-    """`finding` are the flags by which it finds the replicas. The thresholds are near the simulated router's."""
-    flags = {
-        "--host": "0.0.0.0",
-        "--port": PORT,
-        "--policy": "cache_aware",
-        "--cache-threshold": 0.1,
-        "--balance-abs-threshold": 4,
-        "--balance-rel-threshold": 1.5,
-        "--worker-startup-timeout-secs": start_limit_s,
-        "--worker-startup-check-interval": _CHECK_EVERY_S,
-        "--health-check-interval-secs": _CHECK_EVERY_S,
-    }
-    return Router(SMG_IMAGE, (*(str(word) for flag in flags.items() for word in flag), *finding))
+    """`finding` are the flags by which it finds the replicas."""
+    flags = [
+        ("--host", EVERY_ADDRESS, "--port", PORT, "--policy", "cache_aware", *CACHE_THRESHOLDS),
+        ("--worker-startup-timeout-secs", start_limit_s, "--worker-startup-check-interval", _CHECK_EVERY_S),
+        ("--health-check-interval-secs", _CHECK_EVERY_S, *finding),
+    ]
+    return Router(SMG_IMAGE, words_of(flags))
+
+
+def in_an_image(launch: Launch, engine: Container) -> Router:
+    """A router's command. TensorRT-LLM's is part of the engine."""
+    program, *arguments = launch.words
+    if program == "smg":
+        return Router(SMG_IMAGE, tuple(arguments[1:]))
+    if program == "vllm-router":
+        return Router(VLLM_ROUTER_IMAGE, tuple(arguments), program=(program,))
+    inside = tuple(f"{CONFIGS}/{word}" if word in launch.files else word for word in arguments)
+    return Router(engine.image.name, inside, program=engine.program, files=launch.files)

@@ -6,7 +6,8 @@ from dataclasses import dataclass, replace
 
 from inferplan import units
 from inferplan.answers.evidence import Evidence, evidence_for, unchecked_at_a_rate
-from inferplan.answers.launch import launch_of
+from inferplan.answers.launch import fleet_launch
+from inferplan.answers.launch.site import is_one_server
 from inferplan.answers.plan.bounds import Bound, bound_at, tuned
 from inferplan.answers.plan.candidates import Candidate, Fleet, precision_changes, started_for
 from inferplan.answers.plan.demand import Demand
@@ -68,7 +69,7 @@ def option_of(candidate: Candidate, bound: Bound, sized: Sized, demand: Demand, 
         evidence = replace(evidence, text=evidence.text + unchecked_at_a_rate(deployment, context_tokens))
     slowdown = _slow_end(evidence)
     slow_usd_per_hour = _slow_usd_per_hour(candidate, bound, fleet, demand, evidence, hours)
-    launch = launch_of(started)
+    launch = fleet_launch(started.serving(deployment))
     return Option(
         deployment=deployment,
         instance=deployment.hardware.label,
@@ -90,6 +91,7 @@ def option_of(candidate: Candidate, bound: Bound, sized: Sized, demand: Demand, 
         simulation=simulation,
         launch_command=launch.line,
         assumes_acceptance=assumes_acceptance(deployment),
+        launch_commands=launch.commands,
         _launch=launch,
         simulate_command=simulate_command(
             _to_check(simulation, deployment, demand), presentation.model, presentation.profile
@@ -187,7 +189,7 @@ def _notes(deployment: Deployment, simulation: Simulation, demand: Demand) -> It
         if simulation.workload.burstiness != demand.workload.burstiness:
             text += " Their arrivals are as even as the router would make them."
         yield Note("part_of_fleet", text)
-    if deployment.replicas > 1:
+    if deployment.replicas > 1 and is_one_server(deployment):
         each = deployment.replicas // deployment.machines
         sharing = f"Start {each} replicas on each instance, each with its own GPUs and port, and put"
         yield Note("router", f"{sharing if each > 1 else 'Put'} a {deployment.router} router in front of the replicas.")

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from inferplan import files, units
 from inferplan.answers.evidence import Evidence
-from inferplan.answers.launch import Launch
+from inferplan.answers.launch import FleetLaunch, LaunchCommand
 from inferplan.answers.simulate import Simulation
 from inferplan.deployment import Deployment
 from inferplan.models import Model
@@ -43,12 +43,13 @@ class Option(Record):
     price_note: str
     evidence: Evidence
     simulation: Simulation  # at the peak load and without the margin; of a part of a large fleet or job
-    launch_command: str  # of one replica
+    launch_command: str  # of one replica; where that takes several, all of `launch_commands`, each under its title
     notes: tuple[str, ...]
     warnings: tuple[str, ...]
     simulate_command: str | None = None  # gives `simulation` again; None if no flags can name the arguments
     assumes_acceptance: bool = False  # it speculates, and was sized on a typical acceptance length
-    _launch: Launch = field(default=Launch(()), compare=False, repr=False)
+    launch_commands: tuple[LaunchCommand, ...] = ()
+    _launch: FleetLaunch | None = field(default=None, compare=False, repr=False)
 
     @property
     def cost_usd(self) -> float:
@@ -87,6 +88,7 @@ def manifest_of(option: Option, kind: str) -> "Manifest":
     from inferplan.answers.manifests.compose import compose
     from inferplan.answers.manifests.kubernetes import kubernetes
 
+    assert option._launch is not None
     return {"kubernetes": kubernetes, "compose": compose}[kind](option.deployment, option._launch)
 
 
