@@ -7,9 +7,10 @@ from inferplan import units
 from inferplan.answers.attribution import attributed
 from inferplan.answers.capacity import Capacity, CapacityOption
 from inferplan.answers.capacity.search import WORTHWHILE
+from inferplan.answers.launch.site import is_one_server
 from inferplan.charts.capacity import limits
 from inferplan.notes import Note, embed, kind_of, setting
-from inferplan.reports import deployments, observed
+from inferplan.reports import deployments, launch, observed
 from inferplan.reports.model import (
     Block,
     Bullets,
@@ -27,7 +28,6 @@ from inferplan.reports.model import (
 )
 from inferplan.reports.wording import bad, caution, good, optional, ranged, strong
 
-_TO_START = {"checkpoint", "published", "launch"}  # kinds of note to read before running a command
 _CHANGE_WORDS: dict[str, Callable[[Any], str]] = {
     "weights": "{} weights".format,
     "kv": "{} cache".format,
@@ -164,10 +164,13 @@ def _commands(result: Capacity, options: Mapping[str, CapacityOption]) -> Iterat
     """The best option's, and that of the best that rests on nothing. The others are folded away."""
     if not options:
         return
-    yield Command("Before, each replica starts with", result.launch_command)
+    whose = "each replica" if is_one_server(result.deployment) else "it"
+    yield Command(f"Before, {whose} starts with", result.launch_command)
     shown = {next(iter(options)), next((name for name, option in options.items() if not _price(option)), "")}
     commands = {
-        name: Command(f"After {name}", option.launch_command, [n for n in option.notes if kind_of(n) in _TO_START])
+        name: Command(
+            f"After {name}", option.launch_command, [n for n in option.notes if kind_of(n) in launch.TO_START]
+        )
         for name, option in options.items()
     }
     yield from (command for name, command in commands.items() if name in shown)

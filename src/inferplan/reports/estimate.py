@@ -6,17 +6,17 @@ from dataclasses import replace
 from inferplan import units
 from inferplan.answers.attribution import attributed
 from inferplan.answers.estimate import Estimate
-from inferplan.answers.launch import launch_command, launch_notes
+from inferplan.answers.launch import fleet_launch
 from inferplan.answers.reservation import as_launched
 from inferplan.answers.speed import BatchShape, try_out
 from inferplan.charts.roofline import roofline
 from inferplan.notes import Note, setting
-from inferplan.reports import deployments, fleet, memory
+from inferplan.reports import deployments, fleet, launch, memory
 from inferplan.reports.model import (
+    Block,
     Bullets,
     Chart,
     Charts,
-    Command,
     Figure,
     Playback,
     Ranged,
@@ -98,17 +98,18 @@ def _playback(result: Estimate, ttft_ms: float, tpot_ms: float) -> Section:
     return Section("One request, at its predicted pace", [Playback(ttft_ms, tpot_ms, result.output_tokens, caption)])
 
 
-def _launch(result: Estimate) -> Command:
+def _launch(result: Estimate) -> Block:
     shape = BatchShape(result.input_tokens, result.output_tokens, result.batch, result.cached_tokens)
     started = as_launched(try_out(result.deployment, shape))
-    notes = list(launch_notes(started))
+    launched = fleet_launch(started)
+    notes = list(launched.notes)
     if not result.deployment.max_model_len and not result.deployment.stack.engine.local:
         text = f"The context is the longest that costs nothing here; set {setting('max_model_len')} for another."
         notes.append(Note("context", text))
     elif not result.deployment.max_model_len and started.settings.max_model_len == shape.tokens:
         tight = f"The context is just the {shape.tokens:,} tokens that were asked for"
         notes.append(Note("context", f"{tight}; set {setting('max_model_len')} for more."))
-    return Command("Start it with", launch_command(started), notes)
+    return launch.commands("Start it with", launched.commands, notes)
 
 
 def side_by_side(results: Sequence[Estimate]) -> Report:

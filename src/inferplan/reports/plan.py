@@ -10,12 +10,11 @@ from inferplan.answers.attribution import attributed
 from inferplan.answers.plan import Option, Plan, RuledOut
 from inferplan.answers.plan.speculation import acceptance_warning
 from inferplan.notes import Note, kind_of, setting
-from inferplan.reports import deployments, plan_options
+from inferplan.reports import deployments, launch, plan_options
 from inferplan.reports import fleet as diagram
 from inferplan.reports.model import (
     Block,
     Bullets,
-    Command,
     Fact,
     Figure,
     Fold,
@@ -29,7 +28,6 @@ from inferplan.reports.wording import bad, good, strong
 from inferplan.workloads import SLO
 
 # The kinds of assumption that, if wrong, could call for another fleet.
-_TO_START = {"checkpoint", "published", "launch"}  # kinds of note to read before running the command
 _DECISIVE = {
     "margin",
     "router",
@@ -257,15 +255,17 @@ def _offer(slo: SLO, option: Option, budget_usd: float = math.inf) -> Suggestion
     )
 
 
-def _launch(options: Mapping[str, Option]) -> Iterator[Command]:
+def _launch(options: Mapping[str, Option]) -> Iterator[Block]:
     """Options that share a command share its line."""
     names: dict[str, list[str]] = {}
     for name, option in options.items():
         names.setdefault(option.launch_command, []).append(name.lower())
-    for command, alike in names.items():
+    for alike in names.values():
+        option = next(each for name, each in options.items() if name.lower() == alike[0])
         whose = f" for {' and '.join(alike)}" if len(names) > 1 else ""
-        needs = [note for name in options if name.lower() == alike[0] for note in options[name].notes]
-        yield Command(f"Start each replica{whose} with", command, [n for n in needs if kind_of(n) in _TO_START])
+        needs = [note for note in option.notes if kind_of(note) in launch.TO_START]
+        fleet_name = f"the fleet{whose}" if whose else "it"
+        yield launch.briefly(f"Start each replica{whose} with", option.launch_commands, needs, fleet_name)
 
 
 def _folded(plan: Plan, options: Mapping[str, Option]) -> list[Section]:

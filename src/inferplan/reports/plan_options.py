@@ -8,7 +8,7 @@ from inferplan.answers.plan.replay import simulate_settings
 from inferplan.answers.plan.results import manifest_of
 from inferplan.charts.plan import option_costs
 from inferplan.errors import InferplanError
-from inferplan.reports import deployments
+from inferplan.reports import deployments, launch
 from inferplan.reports.model import (
     Block,
     Chart,
@@ -140,19 +140,24 @@ def _speed(option: Option) -> str:
 def in_full(name: str, option: Option) -> Fold:
     notes = [*option.warnings, option.evidence.text, f"Price: {option.price_note}", *option.notes]
     facts = Facts([(label, value) for label, value in _facts(option) if value])
-    launch = Command("Start each replica with", option.launch_command, notes)
-    return Fold(f"{name}: {fleet(option)}, {cost(option)}", "all", [facts, launch, downloads(option), *check(option)])
+    start = launch.commands("Start each replica with", option.launch_commands, notes)
+    return Fold(f"{name}: {fleet(option)}, {cost(option)}", "all", [facts, start, downloads(option), *check(option)])
 
 
 def downloads(option: Option) -> Downloads:
     def build() -> list[Download]:
-        try:
-            manifests = {kind: manifest_of(option, kind) for kind in _MANIFEST_LABELS}
-        except InferplanError:  # no container can run it
-            return []
+        manifests, refusals = {}, []
+        for kind in _MANIFEST_LABELS:
+            try:
+                manifests[kind] = manifest_of(option, kind)
+            except InferplanError as refusal:
+                refusals.append(refusal.message + ".")
         return [
             Download(
-                _MANIFEST_LABELS[kind], f"{kind}.yaml", each.text, [n for n in each.needs if n not in option.notes]
+                _MANIFEST_LABELS[kind],
+                f"{kind}.yaml",
+                each.text,
+                [*(need for need in each.needs if need not in option.notes), *refusals],
             )
             for kind, each in manifests.items()
         ]

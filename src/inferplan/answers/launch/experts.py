@@ -56,7 +56,7 @@ def expert_notes(started: Started, role: Role) -> Iterator[Note]:
         yield Note("launch", f"{text} not counted here. If memory runs out, lower {setting('max_num_seqs')}.")
     elif crosses and engine.name != "trtllm" and not all_to_all(deployment, role):
         text = f"No all-to-all library is sure to suit this setup, so {engine.title} sends every token to every machine"
-        yield Note("launch", f"{text}, which may be slower than predicted.")
+        yield Note("slower", f"{text}, which may be slower than predicted.")
 
 
 def _is_wide(deployment: Deployment) -> bool:

@@ -149,7 +149,7 @@ def network_notes(deployment: Deployment, site: Site) -> Iterator[Note]:
     crossed = {fabric_of(pool) for pool in pools_of(deployment).values() if pool.spans_network}
     if "efa" in crossed or (deployment.prefill_pool and site.kv_link(deployment) == "efa"):
         text = "EFA needs libfabric, aws-ofi-nccl and an engine built for them. Without those it falls back to TCP"
-        yield Note("launch", f"{text}, far slower than predicted.")
+        yield Note("slower", f"{text}, far slower than predicted.")
 
 
 def _on_a_machine(started: Started, site: Site) -> Launch:

@@ -70,7 +70,7 @@ def router_notes(deployment: Deployment) -> Iterator[Note]:
     title = deployment.stack.engine.title
     if _wants_ranks(deployment) and not picks_ranks(deployment):
         text = f"The router cannot pick among these attention ranks of {title}, so expect fewer cache hits."
-        yield Note("launch", text)
+        yield Note("slower", text)
     if deployment.router == "random" and program_of(deployment) == "trtllm-serve":
         yield Note("launch", f"{title}'s router has no random rule, so it takes the replicas in turn.")
 

@@ -137,4 +137,4 @@ def _notes(started: Started) -> Iterator[Note]:
         yield Note("launch", text)
     if deployment.spans_network and deployment.pp > 1 and deployment.attention_dp > 1:
         text = "vLLM keeps each attention rank's pipeline together, so its experts cross more machines than predicted."
-        yield Note("launch", text)
+        yield Note("slower", text)
