@@ -2,14 +2,17 @@
 
     python scripts/check_commands.py FOLDER [--seed 0] [--count 60]
 
-The first run fills FOLDER with about 4.3 GB: `python/`, a virtual environment with vLLM, SGLang, mlx-lm and the SMG
-router from PyPI; `llama/`, llama.cpp from conda-forge, which takes micromamba; and a small model from the Hub. To use
+The first run fills FOLDER with about 4.3 GB: `python/`, a virtual environment with vLLM, SGLang, mlx-lm and two
+routers from PyPI; `llama/`, llama.cpp from conda-forge, which takes micromamba; and a small model from the Hub. To use
 your own, make those two folders beforehand, or links to them.
 
-1. Each parser gets the command of every catalog model, of `count` random deployments and of a few plans, also as the
-   Kubernetes and Compose files hold them. It also gets commands that are spoilt on purpose, and must refuse those.
+1. Each parser gets the command of every catalog model, of `count` random deployments, of as many with pools or
+   over several machines, and of a few plans, also as the Kubernetes and Compose files hold them. It also gets commands
+   that are spoilt on purpose, and must refuse those.
 2. llama-server is started from a printed command, and asked a question.
 3. SMG is started from a Compose file's command, and must keep alike prompts together without piling them up.
+4. The routers of vLLM's and SGLang's pools are started from their printed commands, in front of stand-ins. They must
+   ask for each hand-off, follow their rule, and keep alike prompts on one attention rank.
 
 Only the newest known release of each engine is checked. TensorRT-LLM's parser needs a GPU's libraries, and Ollama has
 none for its variables, so those two are left out.
@@ -30,20 +33,21 @@ from collections import Counter, defaultdict
 from contextlib import suppress
 from dataclasses import replace
 from importlib.metadata import Distribution
-from itertools import takewhile
+from itertools import islice, takewhile
 from pathlib import Path
 from typing import NamedTuple
 
 import yaml
+from check_pool_routers import check_the_pools_routers
 from make_gguf import convert
 
 from inferplan import SLO, Deployment, InferplanError, Workload, load_model, plan
-from inferplan.answers.launch import launch_command
-from inferplan.answers.manifests.routers import SMG_IMAGE
-from inferplan.answers.plan.results import MANIFESTS, manifest_of
+from inferplan.answers.manifests.compose import compose
+from inferplan.answers.manifests.kubernetes import kubernetes
+from inferplan.answers.manifests.routers import SMG_IMAGE, VLLM_ROUTER_IMAGE
+from inferplan.answers.plan.results import manifest_of
 from inferplan.engines import load_engine
 from inferplan.models import catalog_names
-from inferplan.physics import set_up
 
 SCRIPTS = Path(__file__).resolve().parent
 sys.path.insert(0, str(SCRIPTS.parent / "tests"))
@@ -58,13 +62,17 @@ FOR_A_GPU = re.compile(
 SMALL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
 PARSERS = {"vllm": "vllm", "sglang": "sglang", "llama-server": "llama.cpp", "mlx_lm.server": "mlx", "smg": "smg"}
+PARSERS["vllm-router"] = "vllm-router"
+JOINING = {"--nnodes", "--kv-transfer-config", "--disaggregation-mode", "--prefill"}
 MADE_UP = ["--made-up-flag", "1"]
+OF_SERVING = ["--kv-cache-dtype", "--quantization", "--tool-call-parser", "--reasoning-parser"]
 SPOILERS = {
-    "vllm": ["--kv-cache-dtype", "--quantization", "--tool-call-parser", "--reasoning-parser"],
-    "sglang": ["--kv-cache-dtype", "--quantization", "--tool-call-parser", "--reasoning-parser"],
+    "vllm": [*OF_SERVING, "--all2all-backend", "--kv-transfer-config.kv_connector"],
+    "sglang": [*OF_SERVING, "--moe-a2a-backend", "--deepep-mode", "--disaggregation-transfer-backend"],
     "llama.cpp": ["--cache-type-k", "--spec-type"],
     "mlx": ["--kv-bits"],
     "smg": ["--policy"],
+    "vllm-router": ["--policy"],
 }
 
 SERVING = {
@@ -101,6 +109,25 @@ OF_ALL = {
     "reuse": ["prefix", "prefix", "off"],
     "replicas": [1, 2, 9],
     "router": ["least-loaded", "cache-aware"],
+}
+FLEETS = {
+    "model": ["deepseek-v3.2", "kimi-k2", "qwen3.8-27b", "gpt-oss-120b", "llama-3.3-70b"],
+    "hardware": ["h200", "gb200", "mi300x", "p5.48xlarge", "a3-megagpu-8g", "g6e.48xlarge"],
+    "replicas": [1, 1, 3],
+    "router": ["least-loaded", "cache-aware", "round-robin", "random"],
+    "ram_cache_gib": [0, 64],
+    "speculative": [None, None, "mtp"],
+}
+LAYOUTS = [
+    *({"tp": tp, "pp": pp} for tp, pp in ((1, 1), (2, 1), (8, 1), (16, 1), (8, 2))),
+    *({"tp": tp, "pp": 1, "attention_dp": ranks, "ep": tp * ranks} for tp, ranks in ((1, 8), (1, 16), (4, 8))),
+]
+# What the user or the cluster sets.
+VARIABLES = {
+    **dict.fromkeys(["ADDRESS", "LEADER", "POD_IP", "LWS_LEADER_ADDRESS"], "127.0.0.1"),
+    **{f"MACHINE_{number}": f"127.0.0.{number}" for number in range(1, 100)},
+    "LWS_WORKER_INDEX": "1",
+    "NAMESPACE": "default",
 }
 SPECULATING = [
     ("qwen3.8-27b", {"speculative": "mtp"}),
@@ -150,42 +177,61 @@ def make_environment(place):
     subprocess.run([*install, "--no-deps", *engines], check=True)
     requirements = Distribution.at(next(place.glob("lib/*/site-packages/vllm-*.dist-info"))).requires
     wanted = [each for each in requirements if "extra ==" not in each and not FOR_A_GPU.match(each)]
-    router = f"smg=={SMG_IMAGE.rpartition(':')[2]}"
-    subprocess.run([*install, "--no-warn-conflicts", TORCH, *wanted, *FOR_SGLANG, *MLX, router], check=True)
+    routers = [f"smg=={SMG_IMAGE.rpartition(':')[2]}", f"vllm-router=={VLLM_ROUTER_IMAGE.rpartition(':v')[2]}"]
+    subprocess.run([*install, "--no-warn-conflicts", TORCH, *wanted, *FOR_SGLANG, *MLX, *routers], check=True)
 
 
 def from_line(line):
     """The last command of a shell's line, which may first write a file and set variables."""
-    words = shlex.split(line)
+    words = shlex.split(deployed.interpolated(line, **VARIABLES))
     words = words[max((at + 1 for at, word in enumerate(words) if word == "&&"), default=0) :]
     variables = [tuple(word.split("=", 1)) for word in takewhile(re.compile(r"\w+=").match, words)]
     return Command(words[len(variables)], tuple(variables), tuple(words[len(variables) + 1 :]))
 
 
-def from_files(cluster, machine):
-    """The commands of the engine and of any SMG. The tests run HAProxy."""
-    for container in (pod["containers"][0] for pod in deployed.pods(cluster)):
+def from_cluster(text):
+    """The commands of the engines and of any router but HAProxy, which the tests run."""
+    for container in (pod["containers"][0] for pod in deployed.pods(text)):
         if "args" in container:
             variables = {each["name"]: each["value"] for each in container.get("env", []) if "value" in each}
-            yield in_image(container["image"], variables, deployed.as_kubernetes_runs(container, NAMESPACE="default"))
-    for service in yaml.safe_load(machine)["services"].values():
+            yield in_image(container["image"], variables, deployed.as_kubernetes_runs(container, **VARIABLES))
+
+
+def from_machine(text):
+    for service in yaml.safe_load(text)["services"].values():
         if "command" in service:
             yield in_image(service["image"], service.get("environment", {}), deployed.as_compose_runs(service))
 
 
 def in_image(image, variables, words):
-    program, *arguments = ["smg", *words] if image == SMG_IMAGE else words
+    program, *arguments = ["smg", "launch", *words] if image == SMG_IMAGE else words
     return Command(Path(program).name, tuple(variables.items()), tuple(arguments))
 
 
 def from_deployment(model, hardware, **settings):
-    """Nothing for one that inferplan refuses."""
+    """Nothing for one that inferplan refuses, and no file's where it has none."""
     commands = []
     with suppress(InferplanError):
         deployment = Deployment(model, hardware, **settings)
-        commands.append(from_line(launch_command(set_up(deployment, longest_input=1000, longest_tokens=1200))))
-        commands += from_files(*deployed.files_for(deployment))
+        launch = deployed.launch_for(deployment)
+        commands += [from_line(each.command) for each in launch.commands]
+        commands += from_cluster(kubernetes(deployment, launch).text)
+        commands += from_machine(compose(deployment, launch).text)
     return commands
+
+
+def fleets(draw, engine):
+    """The commands of one after another, each with pools or with replicas that span machines."""
+    while True:
+        settings, pools = (
+            {key: draw.choice(its) for key, its in FLEETS.items()} | draw.choice(LAYOUTS),
+            draw.randrange(4),
+        )
+        if pools:
+            settings |= {f"prefill_{key}": size for key, size in (draw.choice(LAYOUTS) | {"replicas": pools}).items()}
+        is_wide = settings["tp"] * settings["pp"] * settings.get("attention_dp", 1) > 8
+        if (pools or is_wide) and (commands := from_deployment(engine=engine, **settings)):
+            yield commands
 
 
 def sample(seed, count):
@@ -197,13 +243,17 @@ def sample(seed, count):
         found = filter(None, (from_deployment(draw.choice(models), engine=engine, **each) for each in attempts))
         for _ in range(count):
             yield from next(found)
+    for engine in ("vllm", "sglang"):
+        for commands in islice(fleets(draw, engine), count):
+            yield from commands
     on_the_hub = replace(load_model("qwen3-8b-q4_k_m"), hub_id="Qwen/Qwen3-8B-GGUF", source="Qwen/Qwen3-8B-GGUF:Q4_K_M")
     yield from from_deployment(on_the_hub, "l4")
     for model, engine, hardware in PLANS:
         load = Workload(600, 100, rate=4)
         option = plan(model, load, SLO.tier("async"), engine=engine, hardware=hardware, top=1).options[0]
-        yield from_line(option.launch_command)
-        yield from from_files(*(manifest_of(option, kind).text for kind in MANIFESTS))
+        yield from (from_line(each.command) for each in option.launch_commands)
+        yield from from_cluster(manifest_of(option, "kubernetes").text)
+        yield from from_machine(manifest_of(option, "compose").text)
 
 
 def faults_of(parser, commands, folder):
@@ -240,8 +290,10 @@ def check_parser(parser, commands, folder):
     refusals = zip(spoilt, faults[len(commands) :], strict=True)
     missed = [f"{command}\n    was let through" for command, fault in refusals if "made-up" not in (fault or "")]
     flags = {word for command in commands for word in command.arguments if word.startswith("--")}
+    joining = sum(bool(JOINING.intersection(command.arguments)) for command in commands)
     print(
-        f"{parser}: {len(commands) - len(failed)} of {len(commands)} commands parse, with {len(flags)} flags in all; "
+        f"{parser}: {len(commands) - len(failed)} of {len(commands)} commands parse ({joining} of them are for pools "
+        f"or several machines), with {len(flags)} flags in all; "
         f"{len(spoilt) - len(missed)} of {len(spoilt)} spoilt ones are refused",
         flush=True,
     )
@@ -310,6 +362,7 @@ def main():
         commands[PARSERS[command.program]].append(command)
     faults = [fault for name in PARSERS.values() for fault in check_parser(name, commands[name], args.folder)]
     faults += check_an_answer(args.folder) + check_the_cache_aware_router(args.folder)
+    faults += check_the_pools_routers(args.folder / "python/bin/python", offline())
     for fault in faults:
         print(f"FAILED {fault}")
     return int(bool(faults))

@@ -1,6 +1,6 @@
 """Gives commands to one program's own parser. check_commands.py runs this in the environment that has the programs.
 
-    python engine_parsers.py vllm|sglang|mlx|smg COMMANDS.json FAULTS.json
+    python engine_parsers.py vllm|sglang|mlx|smg|vllm-router COMMANDS.json FAULTS.json
 
 It reads a list of [variables, arguments], and writes for each what is wrong with it, or null.
 """
@@ -29,8 +29,10 @@ def vllm():
 
     vllm.platforms._current_platform = CpuPlatform()  # or it would look for a GPU
     from vllm import envs
+    from vllm.config import KVTransferConfig
     from vllm.config.cache import is_known_kv_cache_dtype
     from vllm.config.speculative import SpeculativeConfig, SpeculativeMethod
+    from vllm.distributed.kv_transfer.kv_connector.factory import KVConnectorFactory
     from vllm.entrypoints.cli.serve import ServeSubcommand
     from vllm.model_executor.layers.quantization import QUANTIZATION_METHODS
     from vllm.reasoning import ReasoningParserManager
@@ -43,6 +45,10 @@ def vllm():
     def check(variables, arguments):
         parsed = parser.parse_args(arguments)
         serve.validate(parsed)
+        if transfer := parsed.kv_transfer_config:
+            inner = [KVTransferConfig(**each) for each in transfer.kv_connector_extra_config.get("connectors", [])]
+            for each in (transfer, *inner):
+                one_of("connector", each.kv_connector, KVConnectorFactory._registry)
         # The parser takes any text for these, and the server fails on them later.
         if not is_known_kv_cache_dtype(parsed.kv_cache_dtype):
             raise ValueError(f"there is no KV dtype named {parsed.kv_cache_dtype}")
@@ -117,7 +123,17 @@ def mlx():
 def smg():
     from smg.launch_router import parse_router_args
 
-    return lambda variables, arguments: parse_router_args(arguments)
+    def check(variables, arguments):
+        one_of("subcommand", arguments[0], ["launch"])
+        parse_router_args(arguments[1:])._validate_router_args()
+
+    return check
+
+
+def vllm_router():
+    from vllm_router.launch_router import parse_router_args
+
+    return lambda variables, arguments: parse_router_args(arguments)._validate_router_args()
 
 
 def fault_of(check, variables, arguments):
@@ -134,6 +150,6 @@ def fault_of(check, variables, arguments):
 
 if __name__ == "__main__":
     program, asked, answered = sys.argv[1:]
-    check = {"vllm": vllm, "sglang": sglang, "mlx": mlx, "smg": smg}[program]()
+    check = {"vllm": vllm, "sglang": sglang, "mlx": mlx, "smg": smg, "vllm-router": vllm_router}[program]()
     commands = json.loads(Path(asked).read_text(encoding="utf-8"))
     Path(answered).write_text(json.dumps([fault_of(check, *command) for command in commands]), encoding="utf-8")

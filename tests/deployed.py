@@ -20,9 +20,13 @@ from inferplan.physics import set_up
 LOOPBACK = "127.0.0.1"
 
 
+def launch_for(deployment):
+    return fleet_launch(set_up(deployment, longest_input=1000, longest_tokens=1200))
+
+
 def files_for(deployment):
     """The text of the Kubernetes file and of the Compose file."""
-    launch = fleet_launch(set_up(deployment, longest_input=1000, longest_tokens=1200))
+    launch = launch_for(deployment)
     return kubernetes(deployment, launch).text, compose(deployment, launch).text
 
 
@@ -30,9 +34,16 @@ def objects(text, kind):
     return [each for each in yaml.safe_load_all(text) if each["kind"] == kind]
 
 
+def templates(text):
+    """Of every pod, in the file's order: a replica's first machine before its others, and any router last."""
+    for each in yaml.safe_load_all(text):
+        spec = each.get("spec", {})
+        group = spec.get("leaderWorkerTemplate", {})
+        yield from filter(None, (spec.get("template"), group.get("leaderTemplate"), group.get("workerTemplate")))
+
+
 def pods(text):
-    """The replicas' pod, and then any router's."""
-    return [each["spec"]["template"]["spec"] for each in objects(text, "Deployment")]
+    return [each["spec"] for each in templates(text)]
 
 
 def as_kubernetes_runs(container, **variables):

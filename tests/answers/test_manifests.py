@@ -28,15 +28,18 @@ from deployed import (
     files_for,
     free_port,
     interpolated,
+    launch_for,
     objects,
     pods,
     running,
     stand_ins,
+    templates,
     wait_for_replicas,
 )
 
 from inferplan import SLO, Deployment, InferplanError, Workload, load_model, plan
 from inferplan.answers.cold_start import cold_start_s
+from inferplan.answers.manifests.kubernetes import kubernetes
 
 MODEL = "llama-3.1-8b"
 LISTENING = ["--host", "0.0.0.0", "--port", "8000"]
@@ -64,6 +67,22 @@ def samples():
         *(Deployment(named(name), "g6e.12xlarge", tp=1, replicas=2) for name in ODD_NAMES),
     ]
     return [files_for(each) for each in deployments]
+
+
+@cache
+def pooled_samples():
+    pools = {"tp": 2, "replicas": 2, "prefill_tp": 1, "prefill_replicas": 2, "router": "cache-aware"}
+    deployments = [Deployment(MODEL, "p5.48xlarge", engine=engine, **pools) for engine in ("vllm", "sglang", "trtllm")]
+    return [files_for(each) for each in (*deployments, Deployment(named(ODD_NAMES[-1]), "8xmi300x", **pools))]
+
+
+def spanning_sample():
+    """With each LeaderWorkerSet's pods as objects of Kubernetes' own, since the validator lacks its schema."""
+    deployment = Deployment("kimi-k2", "p5.48xlarge", tp=16, prefill_replicas=1, prefill_tp=8, prefill_pp=2)
+    text = kubernetes(deployment, launch_for(deployment)).text
+    own = [each for each in yaml.safe_load_all(text) if each["kind"] != "LeaderWorkerSet"]
+    kind = {"apiVersion": "v1", "kind": "PodTemplate", "metadata": {"name": "pod"}}
+    return yaml.safe_dump_all([*own, *(kind | {"template": each} for each in templates(text))])
 
 
 def services(text):
@@ -212,7 +231,7 @@ def test_no_port_is_open_to_the_network_unasked():
 
 
 def test_names_are_legal_and_references_resolve():
-    for cluster, _ in samples():
+    for cluster, _ in samples() + pooled_samples():
         everything = list(yaml.safe_load_all(cluster))
         known = [(each["kind"], each["metadata"]["name"]) for each in everything]
         assert len(set(known)) == len(known)
@@ -267,8 +286,8 @@ def validates(command, texts, folder):
 
 def test_the_kubernetes_schema_accepts_them(tmp_path):
     needed(importlib.util.find_spec("kubernetes_validate"), "kubernetes-validate")
-    command, texts = ["kubernetes_validate", "--strict"], [cluster for cluster, _ in samples()]
-    ran = validates(command, texts, tmp_path)
+    command, texts = ["kubernetes_validate", "--strict"], [cluster for cluster, _ in samples() + pooled_samples()]
+    ran = validates(command, [*texts, spanning_sample()], tmp_path)
     assert (ran.returncode, "WARN" in ran.stdout) == (0, False), ran.stdout + ran.stderr
     assert validates(command, [texts[0].replace("startupProbe", "startUpProbe")], tmp_path).returncode
 
@@ -276,7 +295,7 @@ def test_the_kubernetes_schema_accepts_them(tmp_path):
 def test_the_compose_schema_accepts_them(tmp_path):
     needed(importlib.util.find_spec("check_jsonschema"), "check-jsonschema")
     command, texts = ["check_jsonschema", "--builtin-schema", "vendor.compose-spec"], [each for _, each in samples()]
-    ran = validates(command, texts, tmp_path)
+    ran = validates(command, texts + [each for _, each in pooled_samples()], tmp_path)
     assert ran.returncode == 0, ran.stdout + ran.stderr
     assert validates(command, [texts[0].replace("shm_size", "shm")], tmp_path).returncode
 
@@ -291,11 +310,12 @@ def test_compose_itself_reads_them_as_meant():
         variables = os.environ | {"ADDRESS": LOOPBACK, "HF_TOKEN": ""}
         return subprocess.run(command, input=text, env=variables, capture_output=True, encoding="utf-8")
 
-    for _, machine in samples():
+    for _, machine in samples() + pooled_samples():
         ran = read(machine)
         assert (ran.returncode, ran.stderr) == (0, "")
         # It prints a dollar doubled, as it read it.
-        assert json.loads(ran.stdout)["services"]["replica-1"]["command"] == services(machine)["replica-1"]["command"]
+        name, first = next(iter(services(machine).items()))
+        assert json.loads(ran.stdout)["services"][name]["command"] == first["command"]
     assert read(samples()[0][1].replace("source: weights", "source: other")).returncode
 
 

@@ -46,11 +46,6 @@ def picks_ranks(deployment: Deployment) -> bool:
     return _wants_ranks(deployment) and (deployment.engine == "sglang" or (deployment.engine == "vllm" and alike))
 
 
-def reads_tokens(deployment: Deployment) -> bool:
-    """vllm-router has a server turn each chat into tokens, and is blind to it otherwise."""
-    return deployment.router == "cache-aware" and program_of(deployment) == "vllm-router"
-
-
 def router_launch(
     deployment: Deployment, host: str, servers: Mapping[Role, Sequence[Server]], start_limit_s: int | None = None
 ) -> Launch:
@@ -71,6 +66,9 @@ def router_notes(deployment: Deployment) -> Iterator[Note]:
     if _wants_ranks(deployment) and not picks_ranks(deployment):
         text = f"The router cannot pick among these attention ranks of {title}, so expect fewer cache hits."
         yield Note("slower", text)
+    if program_of(deployment) == "vllm-router" and _weighs_servers(deployment):
+        text = "With this policy vllm-router has every server tokenize each chat, which is not simulated"
+        yield Note("launch", f"{text}. If their CPUs fall behind, use `--policy round_robin`.")
     if deployment.router == "random" and program_of(deployment) == "trtllm-serve":
         yield Note("launch", f"{title}'s router has no random rule, so it takes the replicas in turn.")
 
@@ -86,6 +84,11 @@ def _wants_ranks(deployment: Deployment) -> bool:
     return deployment.router == "cache-aware" and deployment.caches_prefixes and ranks > 1
 
 
+def _weighs_servers(deployment: Deployment) -> bool:
+    has_choice = picks_ranks(deployment) or any(pool.replicas > 1 for pool in pools_of(deployment).values())
+    return has_choice and deployment.router in ("least-loaded", "cache-aware")
+
+
 def _smg_policy(deployment: Deployment) -> Iterator[Flag]:
     if deployment.router in _POLICIES:
         yield "--policy", _POLICIES[deployment.router]
@@ -99,12 +102,12 @@ def _smg_policy(deployment: Deployment) -> Iterator[Flag]:
 
 def _vllm_policy(deployment: Deployment) -> Iterator[Flag]:
     """Only its cache-aware rule counts requests. With no room for imbalance, that takes the shortest queue."""
-    if deployment.router == "least-loaded":
+    if not _weighs_servers(deployment):
+        yield "--policy", "random" if deployment.router == "random" else "round_robin"
+    elif deployment.router == "least-loaded":
         yield "--policy", "cache_aware", "--balance-abs-threshold", 0, "--balance-rel-threshold", 1
-    elif deployment.router == "cache-aware":
-        yield "--policy", "cache_aware", *CACHE_THRESHOLDS
     else:
-        yield "--policy", _POLICIES[deployment.router]
+        yield "--policy", "cache_aware", *CACHE_THRESHOLDS
     if picks_ranks(deployment):
         yield rank_flags(deployment)
 

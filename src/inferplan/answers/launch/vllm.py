@@ -9,7 +9,6 @@ from inferplan.answers.launch.command import Flag, Launch, caches_prefixes, frac
 from inferplan.answers.launch.context import context_of
 from inferplan.answers.launch.drafter import drafter_source
 from inferplan.answers.launch.experts import all_to_all, buffer_of
-from inferplan.answers.launch.router import reads_tokens
 from inferplan.answers.launch.site import Site
 from inferplan.deployment import Deployment
 from inferplan.notes import Note, setting
@@ -64,8 +63,6 @@ def _flags(fleet: Started, site: Site) -> Iterator[Flag]:
         yield *spelling(deployment, "ram_cache"), f"{deployment.ram_cache_gib:g}"
     yield from _speculation(deployment)
     yield from parsers(deployment)
-    if site.node == 0 and reads_tokens(fleet.deployment):
-        yield spelling(deployment, "render")
 
 
 def _offloads(deployment: Deployment) -> bool:
