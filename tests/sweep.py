@@ -1,6 +1,6 @@
 """Laws that every estimate obeys, over models by hardware by format, and commands that start.
 
-python tests/sweep.py [laws] [starts] [plans]    # over the whole catalog; all three by default
+python tests/sweep.py [laws] [fleets] [starts] [plans]    # over the whole catalog; all four by default
 """
 
 import itertools
@@ -11,12 +11,13 @@ from dataclasses import replace
 
 from start_checks import reasons_not_to_start
 
-from inferplan import SLO, Deployment, InferplanError, Workload, estimate, load_model, plan
+from inferplan import SLO, Deployment, InferplanError, Workload, estimate, load_model, plan, simulate
 from inferplan.answers.launch import launch_command
 from inferplan.answers.roofline import ceiling_tok_s
 from inferplan.answers.speed import BatchShape, try_out
 from inferplan.hardware import accelerators
 from inferplan.models import catalog_names
+from inferplan.reports import fleet
 
 # From the most bits to the fewest.
 LADDERS = {
@@ -30,6 +31,19 @@ ASK = BatchShape(1000, 250)
 # One of each generation, with little memory and with much.
 MACHINES = ("t4", "rtx-3090", "8xa100", "4xl40s", "h100", "8xh200", "8xb200", "rtx-pro-6000", "dgx-spark", "mi300x")
 CARDS = ("t4", "rtx-a6000", "l40s", "h200", "b200", "mi300x")
+# Replicas over several machines, and pools in one machine, in several, and on two kinds of hardware.
+FLEETS = (
+    {"tp": 16},
+    {"tp": 8, "pp": 2},
+    {"tp": 8, "pp": 4},
+    {"tp": 1, "attention_dp": 16, "ep": 16},
+    {"tp": 4, "attention_dp": 8, "ep": 32},
+    {"tp": 2, "replicas": 2, "prefill_replicas": 1},
+    {"tp": 8, "replicas": 3, "prefill_replicas": 2, "prefill_tp": 4},
+    {"tp": 4, "prefill_replicas": 1, "prefill_hardware": "h200"},
+    {"tp": 1, "attention_dp": 16, "ep": 16, "prefill_replicas": 2, "prefill_tp": 8, "prefill_pp": 2},
+)
+CLUSTERS = ("p5.48xlarge", "g6e.48xlarge", "32xb200", "gb200", "mi300x")
 SHAPES = (ASK, BatchShape(30_000, 500, 8))
 
 
@@ -71,6 +85,42 @@ def _broken_laws(deployment, trial):
         yield "more bandwidth is slower"
 
 
+def fleet_faults_of(model, cluster):
+    """The same for replicas that span machines, and for pools."""
+    tried, faults = 0, []
+    for engine, layout in itertools.product(("vllm", "sglang", "trtllm"), FLEETS):
+        try:
+            deployment = Deployment(model, cluster, engine=engine, **layout)
+        except InferplanError:
+            continue
+        tried += 1
+        faults += [f"{deployment.describe()}: {law}" for law in _broken_fleet_laws(deployment)]
+    return tried, faults
+
+
+def _broken_fleet_laws(deployment):
+    drawn = [machines for section in fleet.sections(deployment) for machines in section.blocks[0].machines()]
+    shares = [(share.role, each.count * each.span * share.gpus) for each in drawn for share in each.shares]
+    if sum(gpus for role, gpus in shares if role != "idle") != deployment.gpus:
+        yield "the diagram has other GPUs than run"
+    if sum(gpus for _, gpus in shares) != deployment.paid_gpus:
+        yield "the diagram has other GPUs than are paid for"
+    trial = try_out(deployment, ASK)
+    if trial.problem:
+        return
+    if not (0 < 1000 / trial.tpot_ms() <= ceiling_tok_s(deployment) and 0 < trial.ttft_ms() < math.inf):
+        yield "a speed is negative or beats the ceiling"
+    trials = [try_out(deployment.replace(network_gb_s=gb_s), BatchShape(1000, 250, 4)) for gb_s in (800, 30, 20, 1)]
+    if any(
+        waits != sorted(waits) for waits in ([each.ttft_ms() for each in trials], [each.tpot_ms() for each in trials])
+    ):
+        yield "a slower network is faster"
+    alone = simulate(deployment, Workload(ASK.input_tokens, ASK.output_tokens, users=1, requests=1))
+    pairs = ((alone.ttft_ms.mean, trial.ttft_ms()), (alone.tpot_ms.mean, trial.tpot_ms()))
+    if not all(math.isclose(*pair, rel_tol=0.01) for pair in pairs):
+        yield f"one request is simulated otherwise than it is estimated: {pairs}"
+
+
 def starts_of(model, machine):
     """How many estimates and remedies were said to fit, and why any of their commands would not start."""
     answers = []
@@ -107,6 +157,10 @@ def _laws(name):
     return [faults_of(model, card) for card in accelerators()]
 
 
+def _fleets(name):
+    return [fleet_faults_of(load_model(name), cluster) for cluster in CLUSTERS]
+
+
 def _starts(name):
     return [starts_of(load_model(name), machine) for machine in MACHINES]
 
@@ -116,7 +170,7 @@ def _plans(name):
 
 
 if __name__ == "__main__":
-    sweeps, faults = {"laws": _laws, "starts": _starts, "plans": _plans}, []
+    sweeps, faults = {"laws": _laws, "fleets": _fleets, "starts": _starts, "plans": _plans}, []
     for part in sys.argv[1:] or sweeps:
         with ProcessPoolExecutor() as executor:
             counts, found = zip(*itertools.chain(*executor.map(sweeps[part], catalog_names())), strict=True)

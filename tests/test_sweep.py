@@ -2,7 +2,7 @@ import random
 
 import pytest
 from start_checks import reasons_not_to_start
-from sweep import MACHINES, faults_of, plans_of, starts_of
+from sweep import CLUSTERS, MACHINES, faults_of, fleet_faults_of, plans_of, starts_of
 
 from inferplan import Deployment, load_model
 from inferplan.hardware import accelerators
@@ -15,6 +15,13 @@ def test_every_model_and_every_card_obey_the_laws_at_least_once():
     results = [faults_of(load_model(name), card) for name, card in pairs]
     assert [fault for _, faults in results for fault in faults] == []
     assert sum(tried for tried, _ in results) > 5 * len(pairs)
+
+
+def test_a_sample_of_fleets_obey_the_laws():
+    names = ["kimi-k2", "deepseek-v3", *catalog_names()[::12]]
+    results = [fleet_faults_of(load_model(name), CLUSTERS[at % len(CLUSTERS)]) for at, name in enumerate(names)]
+    assert [fault for _, faults in results for fault in faults] == []
+    assert sum(tried for tried, _ in results) > 5 * len(names)
 
 
 def test_a_sample_of_estimates_and_remedies_would_start():

@@ -41,6 +41,7 @@ BY_KEY = {
     "model": ["qwen3-8b", "llama-3.3-70b"],
     "draft_model": ["llama-3.2-1b", "qwen3-8b"],
     "hardware": ["l40s", "g6.xlarge", "m4-pro-24gb", "h1000"],
+    "prefill_hardware": ["l40s", "mi300x", "h1000"],
     "engine": ["sglang", "ollama", "vlm"],
     "engine_version": ["0.19.0", "x"],
     "weights": ["fp8", "q4_k_m", "fp3"],

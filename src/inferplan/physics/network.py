@@ -52,7 +52,7 @@ def exchanges_of(deployment: Deployment) -> list[str]:
     domain, stage = deployment.topology.domain_gpus, deployment.tp * deployment.attention_dp
     crosses = {
         "all-reduces": deployment.tp > domain,
-        "tokens to their experts": stage > domain and deployment.attention_dp > 1,
+        "the experts' all-to-all": stage > domain and deployment.attention_dp > 1,
         "pipeline hops": deployment.pp > 1,
     }
     return [name for name, does in crosses.items() if does and deployment.spans_network]

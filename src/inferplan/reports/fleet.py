@@ -47,16 +47,13 @@ def _network(deployment: Deployment) -> str:
     carried = [*dict.fromkeys(name for pool in pools for name in exchanges_of(pool))]
     carried += ["the KV cache"] * deployment.hands_off_over_network
     if not carried:
-        whole = "rack" if deployment.gpus > deployment.topology.gpus_per_machine else "machine"
-        is_close = deployment.prefill_pool or deployment.machines_per_replica > 1
-        return f"Not needed: all the GPUs are on the links of one {whole}" if is_close and _in_one(deployment) else ""
+        if deployment.machines_per_replica > 1 or deployment.prefill_pool:
+            in_rack = deployment.gpus > deployment.topology.gpus_per_machine
+            return f"The GPUs need only the links within {'a rack' if in_rack else 'their machine'}"
+        return ""
     used = (pool.topology for pool in pools if pool.spans_network or deployment.hands_off_over_network)
     fabrics = dict.fromkeys(each.describe() + " (assumed)" * (each.basis in ("usual", "unknown")) for each in used)
-    return f"{' to '.join(fabrics)} carries {units.listing(carried)}"
-
-
-def _in_one(deployment: Deployment) -> bool:
-    return deployment.gpus <= deployment.topology.domain_gpus
+    return f"{' and '.join(fabrics)} {'carries' if len(fabrics) == 1 else 'carry'} {units.listing(carried)}"
 
 
 def _machines(deployment: Deployment) -> Iterator[Machines]:

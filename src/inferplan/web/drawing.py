@@ -27,7 +27,7 @@ _EVIDENCE = {
     "unmeasured": ("bad", "Unmeasured"),
 }
 _MEMORY_SHADES = (colour(0), GREY, colour(1), f"color-mix(in srgb, {colour(1)} 24%, var(--surface))")
-_QUANTITY = re.compile(r"(?<![\w.-])\$?\d(?:[\d,.]*\d)?(?:%| (?:GB/s|GiB|GB|ms|s|tok/s|TFLOPS)\b|(?![\w-]))")
+_QUANTITY = re.compile(r"(?<![\w.-])\$?\d(?:[\d,.]*\d)?(?:%| (?:GB/s|GiB|GB|kB|ms|s|tok/s|TFLOPS)\b|(?![\w-]))")
 
 
 def draw(report: Report) -> Html:

@@ -22,7 +22,7 @@ def diagram(fleet: Fleet) -> Html:
 
 
 def _stage(stage: Stage) -> Html:
-    details = (tag("small", text) for text in (stage.gpus, stage.layout) if text)
+    details = (tag("small", text) for text in (f"of {stage.gpus}", stage.layout) if text)
     return tag(f"li.stop.{stage.role}", tag("b", stage.title), details)
 
 
