@@ -57,3 +57,15 @@ def test_dumps_are_chosen_removed_and_carried_to_another_page(page, expect):
     expect(command(page)).to_contain_text("--metrics now.prom --window 1m")
     page.goto(f"{onward}&hardware=g6.xlarge&top=1&weights=bf16&kv=bf16")
     expect(command(page)).to_contain_text("--metrics now.prom --before then.prom --window 1m")
+
+
+def test_capacity_counts_headroom_over_the_measured_rate_unless_given_another(page, expect):
+    page.goto("/capacity?model=llama-3.2-1b&hardware=l4&window=1m")
+    page.get_by_role("radio", name="Metrics").check()
+    expect(page.get_by_role("radio", name="As measured")).to_be_checked()
+    page.get_by_label("Metrics dump").set_input_files({"name": "d", "mimeType": "text/plain", "buffer": AFTER.encode()})
+    expect(page.locator("[data-field=metrics]")).not_to_contain_text("Choose")
+    page.get_by_role("radio", name="A rate").check()
+    with page.expect_request("**/api/capacity") as asked:
+        page.get_by_role("button", name="Find the limit").click()
+    assert {"metrics", "rate"} <= asked.value.post_data_json.keys()

@@ -252,6 +252,7 @@ GOOD = vllm_dump([SHORT] * 9, request_success_created=START)
     [
         ("python_info 1\n", {}, "SGLang needs --enable-metrics"),
         (vllm_dump([]), {}, "counts no finished request"),
+        (SGLANG.replace("generation", "other"), {}, "lacks the lengths of answers"),
         (GOOD + GOOD, {}, "repeats a series"),
         (GOOD[: GOOD.index("vllm:request_prompt_tokens_sum")], {}, "lacks its _sum"),
         (GOOD[:90], {}, "line 2 is cut short"),

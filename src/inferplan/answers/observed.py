@@ -209,7 +209,7 @@ def missed_in_metrics(workload: Workload, slo: SLO) -> Iterator[Note]:
     latencies = (getattr(seen.observed, name) for name in ("ttft_ms", "tpot_ms", "e2e_ms"))
     buckets = (getattr(each, f"p{percent}", None) or (0.0, 0.0) for each in latencies)
     if not slo.met_by(*(math.nextafter(low, math.inf) for low, _ in buckets)):  # a bucket leaves out its lower edge
-        yield Note("observed_missed", f"The real server missed this target over {_time_of(workload, seen)}.")
+        yield Note("observed_missed", f"The observed latencies miss this target, over {_time_of(workload, seen)}.")
 
 
 def with_reality_check(run: Simulation) -> Simulation:

@@ -164,7 +164,7 @@ def _notes(workload: Workload, demand: Demand, margin: float) -> Iterator[Note]:
         yield Note(
             "unlimited_wait", f"{text}; give {setting('ttft_ms')} or {setting('e2e_s')} to count those who wait."
         )
-    if is_one_length(workload) and not workload.is_trace:
+    if is_one_length(workload) and not (workload.is_trace or workload.metrics):
         others = f"{setting('spread')}, {setting('preset')} or {setting('trace')}"
         yield Note("one_length", f"All requests are taken to be one length. Real ones vary: give {others}.")
 

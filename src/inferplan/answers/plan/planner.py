@@ -230,7 +230,7 @@ class Planner:
                 f"Fleets are confirmed on {CONFIRMED_REQUESTS:,} requests. Random arrivals can bring a rarer burst "
                 f"than those had, so {self.slo.percentile:g}% is not a guarantee.",
             )
-        if is_one_length(workload) and not workload.is_trace and not workload.is_job:
+        if is_one_length(workload) and not (workload.is_trace or workload.metrics or workload.is_job):
             yield Note(
                 "one_length",
                 "All requests are taken to be one length. Real ones vary, which can change the fleet and its router: "

@@ -9,7 +9,7 @@ from inferplan.notes import Note, setting
 from inferplan.workloads.histogram import Histogram
 from inferplan.workloads.metered import Metered
 from inferplan.workloads.metrics.period import Period
-from inferplan.workloads.metrics.series import MODEL, NAMES, Sample
+from inferplan.workloads.metrics.series import HISTOGRAMS, MODEL, Sample
 from inferplan.workloads.observed import Observed
 
 _LATENCIES = ("ttft", "tpot", "itl", "e2e", "queue")
@@ -59,7 +59,8 @@ def _lengths(name: str, period: Period, histogram: str, counter: str) -> Histogr
     if lengths is None and (tokens := period.counted.total(counter)) is not None and period.finished:
         lengths = Histogram(tokens, period.finished)
     if lengths is None:
-        raise InferplanError(f"{name} lacks the lengths of {histogram} ({NAMES[histogram][0]})", argument="metrics")
+        series = " or ".join(HISTOGRAMS[histogram])
+        raise InferplanError(f"{name} lacks the lengths of {histogram} ({series})", argument="metrics")
     if lengths.mean >= units.MAX_TOKENS / 2:
         raise InferplanError(f"{name} gives {histogram} of {lengths.mean:.3g} tokens on average", argument="metrics")
     return lengths

@@ -11,6 +11,10 @@ const PACES = [
   { value: "users", label: "Users" },
   { value: "unknown", label: "Not known" },
 ];
+const PACE_MODES = {
+  of: (read) => (read("source") === "metrics" ? "measured" : "stated"),
+  opening: { measured: { pace: "unknown" }, stated: { pace: "rate" } },
+};
 
 export function mount(root, page) {
   const settings = new Settings(page.choices, "capacity");
@@ -33,10 +37,10 @@ export function mount(root, page) {
     ),
     local: ["source", "pace"],
     settings,
-    modes: [lengthModes(LENGTHS)],
+    modes: [lengthModes(LENGTHS), PACE_MODES],
     defaults: ({ source = "lengths" }) => ({
       ...{ model: "llama-3.3-70b", hardware: "8xh100", source, preset: "chat", tier: "realtime" },
-      ...{ pace: "rate", rate: "4", users: "100", think_s: "30" },
+      ...{ pace: source === "metrics" ? "unknown" : "rate", rate: "4", users: "100", think_s: "30" },
       ...lengthsFor(source, LENGTHS),
     }),
     fields: [
@@ -47,7 +51,7 @@ export function mount(root, page) {
       sourceFields(settings),
       when(
         "source",
-        ["lengths", "preset"],
+        ["lengths", "preset", "metrics"],
         segments("pace", "Today's load", PACES),
         when("pace", "rate", settings.field("rate", { wide: true, required: true })),
         when("pace", "users", settings.field("users"), settings.field("think_s")),
@@ -60,6 +64,10 @@ export function mount(root, page) {
       fold("More settings", settings.titled()),
     ],
   });
+  const { form } = capacity;
+  const unstated = form.element.querySelector("[name=pace][value=unknown]");
+  const rename = () => (unstated.nextSibling.data = form.values().source === "metrics" ? "As measured" : "Not known");
+  unstated.addEventListener("filled", rename);
   showAssumedAcceptance(capacity);
   return capacity;
 }
