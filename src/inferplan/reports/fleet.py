@@ -16,15 +16,16 @@ _MOST_SEATED = 10_000  # replicas; a larger fleet is drawn without its machines
 
 def sections(deployment: Deployment) -> list[Section]:
     """Nothing for one replica in one machine."""
-    spans = deployment.machines_per_replica > 1
-    if not (deployment.replicas > 1 or spans or deployment.prefill_pool):
+    is_plain = deployment.machines_per_replica == 1 and not deployment.prefill_pool
+    if is_plain and deployment.replicas == 1:
         return []
+    is_placed = not is_plain or deployment.hardware.count is not None  # bare cards could be anywhere
     fleet = Fleet(
         router=deployment.router if deployment.replicas > 1 or deployment.prefill_pool else "",
         stages=[_stage(pool, role) for role, pool in _pools(deployment).items()],
-        machines=lambda: list(_machines(deployment)),
+        machines=lambda: list(_machines(deployment)) if is_placed else [],
         network=_network(deployment),
-        is_plain=not (spans or deployment.prefill_pool),
+        is_plain=is_plain,
     )
     return [Section("The fleet", [fleet])]
 
