@@ -65,9 +65,10 @@ PARSERS = {"vllm": "vllm", "sglang": "sglang", "llama-server": "llama.cpp", "mlx
 PARSERS["vllm-router"] = "vllm-router"
 JOINING = {"--nnodes", "--kv-transfer-config", "--disaggregation-mode", "--prefill"}
 MADE_UP = ["--made-up-flag", "1"]
+MADE_UP_VALUES = {"--kv-transfer-config": '{"kv_connector":"made-up","kv_role":"kv_producer"}'}
 OF_SERVING = ["--kv-cache-dtype", "--quantization", "--tool-call-parser", "--reasoning-parser"]
 SPOILERS = {
-    "vllm": [*OF_SERVING, "--all2all-backend", "--kv-transfer-config.kv_connector"],
+    "vllm": [*OF_SERVING, "--all2all-backend", "--kv-transfer-config"],
     "sglang": [*OF_SERVING, "--moe-a2a-backend", "--deepep-mode", "--disaggregation-transfer-backend"],
     "llama.cpp": ["--cache-type-k", "--spec-type"],
     "mlx": ["--kv-bits"],
@@ -283,7 +284,7 @@ def offline():
 
 
 def check_parser(parser, commands, folder):
-    spoilers = [MADE_UP, *([flag, "made-up"] for flag in SPOILERS[parser])]
+    spoilers = [MADE_UP, *([flag, MADE_UP_VALUES.get(flag, "made-up")] for flag in SPOILERS[parser])]
     spoilt = [commands[0]._replace(arguments=(*commands[0].arguments, *words)) for words in spoilers]
     faults = faults_of(parser, [*commands, *spoilt], folder)
     failed = [f"{command}\n    {fault}" for command, fault in zip(commands, faults, strict=False) if fault]
@@ -291,9 +292,10 @@ def check_parser(parser, commands, folder):
     missed = [f"{command}\n    was let through" for command, fault in refusals if "made-up" not in (fault or "")]
     flags = {word for command in commands for word in command.arguments if word.startswith("--")}
     joining = sum(bool(JOINING.intersection(command.arguments)) for command in commands)
+    of_fleets = f" ({joining} for pools or several machines)" if joining else ""
     print(
-        f"{parser}: {len(commands) - len(failed)} of {len(commands)} commands parse ({joining} of them are for pools "
-        f"or several machines), with {len(flags)} flags in all; "
+        f"{parser}: {len(commands) - len(failed)} of {len(commands)} commands parse{of_fleets}, "
+        f"with {len(flags)} flags in all; "
         f"{len(spoilt) - len(missed)} of {len(spoilt)} spoilt ones are refused",
         flush=True,
     )

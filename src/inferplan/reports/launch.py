@@ -14,7 +14,9 @@ def commands(title: str, listed: Sequence[LaunchCommand], notes: Sequence[str], 
     if listed[0].machines == ():
         return Command(title, listed[0].command, notes)
     blocks = [Command(each.title, each.command) for each in listed]
-    return Section(f"Start {whose} with", [Bullets(notes), *blocks])
+    before = [note for note in notes if kind_of(note) in TO_START]
+    after = [note for note in notes if note not in before]
+    return Section(f"Start {whose} with", [Bullets(before), *blocks, Bullets(after)])
 
 
 def briefly(title: str, listed: Sequence[LaunchCommand], notes: Sequence[str], whose: str = "it") -> Block:

@@ -55,7 +55,7 @@ def shell(title: str, commands: Sequence[str], notes: Sequence[str]) -> Html:
 
 
 def _with_code(text: str) -> Html:
-    """A command's note puts what to type between backticks."""
+    """A note puts what to type between backticks."""
     return join(tag("code", part) if at % 2 else part for at, part in enumerate(re.split(r"`([^`]+)`", text)))
 
 
@@ -149,7 +149,7 @@ def _block(block: Block) -> Content:
         case model.Bullets() if block.is_arithmetic:
             return _bullets(map(_emphasised, block.sentences), "steps")
         case model.Bullets():
-            return _bullets(_sentences(block.sentences))
+            return _bullets(map(_with_code, _sentences(block.sentences)))
         case model.Command():
             return shell(block.title, [block.text], block.notes)
         case model.Suggestions():
