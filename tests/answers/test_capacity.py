@@ -122,6 +122,19 @@ def test_an_option_keeps_the_rest_of_a_pasted_command():
     assert result.options
 
 
+def test_a_pool_that_a_flag_caps_is_lifted_before_any_bits_are_given_up():
+    given = Deployment.from_command("llama-server -m Qwen3-8B-Q4_K_M.gguf -c 2048", "rtx-4090")
+    free = capacity(given, Workload(600, 30, users=2), SLO(e2e_s=5)).options[-1]
+    assert free.changes["kv_tokens"] is None and not free.precision_changes
+    assert Deployment.from_command(free.launch_command, "rtx-4090").kv_tokens > 2048
+
+
+def test_an_option_for_ollama_names_the_slots_that_its_command_has():
+    given = Deployment("llama3.1:8b", "m4-pro", engine="ollama")
+    best = capacity(given, Workload(500, 50, users=2), SLO(e2e_s=30)).options[0]
+    assert f"OLLAMA_NUM_PARALLEL={best.changes['max_num_seqs']} " in best.launch_command
+
+
 def test_only_a_context_that_nobody_asked_for_gives_way():
     def layouts(text, **own):
         tried = layouts_and_formats(Deployment.from_command(text, "8xl40s", **own), SHORT)

@@ -34,6 +34,7 @@ _CHANGE_WORDS: dict[str, Callable[[Any], str]] = {
     "max_num_seqs": "{:,} sequences".format,
     "max_batched_tokens": "{:,} tokens a step".format,
     "max_model_len": "{:,} tokens of context".format,
+    "kv_tokens": lambda _: "all the KV pool that fits",
     "router": "{} router".format,
     "reuse": lambda _: "prefix cache",
     "async_scheduling": lambda _: "overlapped steps",

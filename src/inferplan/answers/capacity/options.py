@@ -6,7 +6,7 @@ from dataclasses import replace
 from inferplan.answers.capacity.gauge import Limit
 from inferplan.answers.capacity.layouts import Changes
 from inferplan.answers.capacity.results import CapacityOption
-from inferplan.answers.capacity.variants import lost_precision
+from inferplan.answers.capacity.variants import caps_its_pool, lost_precision
 from inferplan.answers.evidence import evidence_for, unchecked_at_a_rate
 from inferplan.answers.launch.context import context_of
 from inferplan.answers.launch.edited import own_launch, starts_replicas
@@ -108,5 +108,5 @@ def _placing(given: Deployment, deployment: Deployment, changes: Changes) -> Ite
         yield Note("launch", f"The {deployment.gpus_per_replica} GPUs of a replica must be in one machine.")
     if "memory_fraction" in changes:
         yield Note("launch", "It takes the engine's usual share of memory, so nothing else may use the GPUs.")
-    if changes.get("kv_tokens", 0) is None:
+    if "kv_tokens" in changes and not caps_its_pool(given):
         yield Note("launch", "Its KV pool is predicted, where today's was given.")

@@ -136,10 +136,10 @@ class Search:
 
     def _simplest(self, found: Found) -> Found:
         """Without the changes that gain nothing."""
-        dealing = (*LAYOUT, *PREFILL_KEYS)
+        dealing, following = (*LAYOUT, *PREFILL_KEYS), variants.following(self.given)
         singly = [(key,) for key in found.changes if key not in (*dealing, *FORMATS, *SPECULATION)]
         for keys in (*singly, ("kv",), ("weights",), dealing):
-            fewer = {key: value for key, value in found.changes.items() if key not in (*keys, *variants.FOLLOWING)}
+            fewer = {key: value for key, value in found.changes.items() if key not in (*keys, *following)}
             other = self.gauge(fewer) if found.changes.keys() & keys else None
             if other and len(other[0]) < len(found.changes) and other[1].passes_screen(found.rung):
                 found = Found(*other, found.rung)

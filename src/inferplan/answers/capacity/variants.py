@@ -28,7 +28,6 @@ from inferplan.physics.replica import ReplicaSpec
 from inferplan.physics.steady_state import SteadyState
 
 SPECULATION = tuple(each.key for each in settings.in_groups("speculation"))
-FOLLOWING = ("kv_tokens", "weights_gib", "max_model_len")  # changed only because something else is
 _LOW_FRACTION = 0.88
 _NO_DOUBT = {"unused_network", "filled"}  # kinds of warning about what was asked, and not about what may go wrong
 
@@ -96,6 +95,9 @@ def changed(given: Deployment, changes: Changes, demand: Demand) -> tuple[Change
             started = started_for(given.replace(**kept), demand.workload)
     except InferplanError:
         return None
+    if "max_num_seqs" in kept and given.stack.engine.whole_slots and not started.problem:
+        kept["max_num_seqs"] = started.limits.max_num_seqs  # those that fit
+        started = started_for(given.replace(**kept), demand.workload)
     return (kept, started) if is_on_own_gpus(given, started.deployment) and not started.problem else None
 
 
@@ -150,6 +152,17 @@ def drafters(given: Deployment, variant: Variant) -> Iterator[Changes]:
             yield drafts.at(depth or 1)
 
 
+def caps_its_pool(given: Deployment) -> bool:
+    """Whether `kv_tokens` is a limit that was set, and not a figure from a start-up log."""
+    of_the_command = given.origin and given.origin.arguments.get("kv_tokens")
+    return given.kv_tokens is not None and (given.stack.engine.local or given.kv_tokens == of_the_command)
+
+
+def following(given: Deployment) -> tuple[str, ...]:
+    """The settings that change only because something else does."""
+    return ("weights_gib", "max_model_len", *["kv_tokens"] * (not caps_its_pool(given)))
+
+
 def is_routed(deployment: Deployment) -> bool:
     return max(deployment.replicas, deployment.prefill_replicas) > 1
 
@@ -163,6 +176,7 @@ def _switched_on(given: Deployment, demand: Demand) -> Changes:
     wanted = {
         "reuse": given.reuse == "off" and demand.workload.has_sharing,
         "async_scheduling": given.async_scheduling is False,
+        "kv_tokens": caps_its_pool(given),
         "batching": given.batching == "static",
         "memory_fraction": (given.memory_fraction or 1) < _LOW_FRACTION and not given.hardware.unified,
     }
