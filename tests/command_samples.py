@@ -60,6 +60,9 @@ _LOCAL = {
     "reuse": ("off",),
     "ram_cache_gib": (2,),
 }
+_OF_FLEETS = ("weights", "kv", "memory_fraction", "max_model_len", "max_num_seqs", "max_batched_tokens", "reuse")
+_SPANNING = ({"tp": 8, "pp": 2}, {"tp": 16}, {"tp": 1, "attention_dp": 16, "ep": 16}, {"tp": 4, "attention_dp": 4})
+_WITHIN = ({"tp": 2}, {"tp": 8}, {"tp": 1, "attention_dp": 4, "ep": 4})
 _LOAD = Workload(900, 60, users=12, requests=48, prefix_tokens=400, prefix_groups=3)
 
 
@@ -81,6 +84,25 @@ def random_deployment(seed):
             deployment = Deployment(model, machine, engine=engine, **arguments)
             if deployment.layer_counts.expert_layers and not local and draw.random() < 0.5:
                 deployment = deployment.replace(tp=deployment.tp, ep=deployment.tp * deployment.attention_dp)
+            start(deployment, longest_input=900, longest_tokens=960)
+        except InferplanError:
+            continue
+        return deployment
+
+
+def random_fleet(seed):
+    """One whose replicas span machines, or that has a prefill pool, or both."""
+    draw = random.Random(f"fleet {seed}")
+    while True:
+        model, machine = draw.choice(_MODELS), draw.choice(("32xh100", "32xb200", "p5.48xlarge", "32xmi300x"))
+        arguments = {key: draw.choice(_SERVING[key]) for key in _OF_FLEETS if draw.random() < 0.25}
+        has_pools = draw.random() < 0.5
+        arguments |= draw.choice(_SPANNING + _WITHIN * has_pools)
+        if has_pools:
+            arguments |= {f"prefill_{key}": size for key, size in draw.choice(_SPANNING + _WITHIN * 2).items()}
+            arguments |= {"prefill_replicas": draw.choice((1, 2)), "prefill_batched_tokens": draw.choice((None, 4096))}
+        try:
+            deployment = Deployment(model, machine, engine=draw.choice(("vllm", "sglang")), **arguments)
             start(deployment, longest_input=900, longest_tokens=960)
         except InferplanError:
             continue

@@ -7,7 +7,7 @@ import shlex
 
 import pytest
 from command_line import run
-from command_samples import LLAMA, SECRETS, SGLANG, VLLM, command_of, predictions, random_deployment
+from command_samples import LLAMA, SECRETS, SGLANG, VLLM, command_of, predictions, random_deployment, random_fleet
 
 from inferplan import Deployment, InferplanError, estimate
 from inferplan.answers.launch.edited import own_launch
@@ -319,6 +319,16 @@ def test_our_own_command_gives_the_same_predictions(seed):
     assert predictions(again) == pytest.approx(predictions(deployment), rel=0.002)
 
 
+@pytest.mark.parametrize("seed", range(24))
+def test_so_do_our_commands_for_several_machines_or_pools(seed):
+    deployment = random_fleet(seed)
+    counts = {"prefill_replicas": deployment.prefill_replicas or None}  # one command may run on several machines
+    text = parse_command(command_of(deployment)).text
+    again = Deployment.from_command(text, deployment.hardware, **counts)
+    assert predictions(again) == pytest.approx(predictions(deployment), rel=0.002)
+    assert "runs on" not in warned(again)
+
+
 def test_a_change_rewrites_only_its_own_flags():
     text = "docker run -e HF_TOKEN=abc vllm/vllm-openai /m/Qwen3-32B -tp 8 --enforce-eager --max_num_seqs=9 -dp 1"
     kept = 'docker run -e HF_TOKEN="$HF_TOKEN" vllm/vllm-openai'
@@ -332,14 +342,17 @@ def test_a_change_rewrites_only_its_own_flags():
     assert after(f"{SERVE} -tp 4 -dp 2", tp=2, replicas=4) == f"{SERVE} -tp 2 -dp 4"
 
 
-def test_a_server_that_comes_to_stand_alone_loses_the_flags_that_joined_it_to_others():
+def test_the_flags_that_join_servers_last_as_long_as_the_layout():
     spanning = f"{SERVE} -tp 8 -pp 2 --nnodes 2 --node-rank $RANK --master-addr $HEAD --port 1"
     assert after(spanning, "16xh100", tp=4, pp=1, replicas=4) == f"{SERVE} -tp 4 --port 1"
+    assert after(spanning, "16xh100", kv="fp8") == f"{spanning} --kv-cache-dtype fp8"
+    assert "--node-rank 1" in after(spanning, "16xh100", tp=16, pp=1)
     ranks = f"{SERVE} -dp 16 -dpl 8 -dpa $HEAD"
     assert after(ranks, "16xh100", kv="fp8") == f"{ranks} --kv-cache-dtype fp8"
     assert after(ranks, "16xh100", tp=2, replicas=8) == f"{SERVE} --tensor-parallel-size 2"
     assert after(f"{SERVE} -dp 2", router="cache-aware") == SERVE
     pools = f"{LAUNCH} --disaggregation-mode prefill & {LAUNCH} --disaggregation-mode decode --disable-radix-cache"
+    assert after(pools, prefill_replicas=3) == pools.replace(" & ", "\n")
     assert after(pools, prefill_replicas=0, prefill_tp=None, prefill_pp=None) == LAUNCH
 
 

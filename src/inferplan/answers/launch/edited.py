@@ -20,6 +20,7 @@ _CHECKPOINT_FLAGS = (MODEL, "hf-repo", "hf-file", "model-url")
 _DATA_PARALLEL = {"vllm": "data-parallel-size", "sglang": "dp-size"}
 _POOL_SPLITS = ("--max-mamba-cache-size", "--swa-full-tokens-ratio")  # sized for the layout, and not read
 _LAYOUT = ("tp", "pp", "attention_dp")
+_OF_THE_FLEET = {"replicas", "prefill_replicas", "router", "network_gb_s", "usd_per_hour", "profile"}  # in no command
 # Flags that join one server to others.
 _OF_MACHINES = re.compile(
     r"nnodes|node-rank|headless|data-parallel-size-local|-dp[abpr]|--(master-|dist-init|nccl-init|data-parallel-).*"
@@ -28,17 +29,26 @@ _OF_POOLS = re.compile(r"(--)?disaggregation-.*|--kv-transfer-config")
 
 
 def own_launch(started: Started) -> tuple[str, tuple[str, ...]]:
-    """The line that starts one replica, and its notes. It is ours without a command of the user's, and where one
-    command is not enough."""
+    """The line that starts one replica, and its notes. It is ours without a command of the user's, and where that
+    would have to be dealt out among machines or pools anew."""
     ours, deployment = fleet_launch(started), started.deployment
-    if (origin := deployment.origin) is None or not is_one_server(deployment):
+    if (origin := deployment.origin) is None:
         return ours.line, ours.notes
-    stated = deployment.stated
+    stated, theirs = deployment.stated, origin.command
     changed = {key for key, usual in DEFAULTS.items() if stated.get(key, usual) != origin.arguments.get(key, usual)}
-    command = replace(origin.command, flags=tuple(_flags(origin, launch_of(started), deployment, changed)))
+    if deployment.prefill_pool and theirs.prefills and changed <= _OF_THE_FLEET:
+        return "\n".join(each.line for each in (*theirs.prefills, theirs)), ()
+    if is_one_server(deployment):
+        notes = ours.notes
+    elif deployment.prefill_pool or changed & {*_LAYOUT, "router"}:
+        return ours.line, (*ours.notes, Note("launch", "These are written afresh: add the other flags of your own."))
+    else:
+        notes = (Note("launch", "Make the same change on each machine of a replica."), *launch_of(started).notes)
+        changed.discard("replicas")
+    command = replace(theirs, flags=tuple(_flags(origin, launch_of(started), deployment, changed)))
     of_checkpoints = changed & {"weights", "speculative"}
-    notes = [note for note in ours.notes if of_checkpoints or kind_of(note) not in ("checkpoint", "published")]
-    return command.line, (*_devices(origin, changed), *notes)
+    kept = [note for note in notes if of_checkpoints or kind_of(note) not in ("checkpoint", "published")]
+    return command.line, (*_devices(origin, changed), *kept)
 
 
 def starts_replicas(deployment: Deployment) -> bool:
