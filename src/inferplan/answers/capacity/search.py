@@ -62,9 +62,9 @@ class Search:
             self._gauges[started.deployment] = Gauge(started, self.demand)
         return kept, self._gauges[started.deployment]
 
-    def limit(self, gauge: Gauge, low: int = 0) -> Limit | None:
+    def limit(self, gauge: Gauge, low: int = 0, guess: float = 0) -> Limit | None:
         self.tell()
-        return gauge.limit(variants.likely_load(gauge.started, self.demand), low)
+        return gauge.limit(guess or variants.likely_load(gauge.started, self.demand), low)
 
     def better(self, current: Limit | None) -> list[Confirmed]:
         """Best first. Each carries clearly more than the deployment does, and than any option that costs less."""
@@ -97,7 +97,7 @@ class Search:
             if leader is None:
                 break
             changes, gauge, rung = self._simplest(leader)
-            if changes and (limit := self.limit(gauge, low)):
+            if changes and (limit := self.limit(gauge, low, load_at(self.demand, rung))):
                 best, low = Confirmed(changes, gauge, limit), self._beyond(limit.rung)
             if variant is None or rung <= low:
                 break
