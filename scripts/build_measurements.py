@@ -41,6 +41,11 @@ def serving(row):
     return "", load, pairs(row, "tpot_ms", "ttft_ms", "output_tok_s")
 
 
+def pools(row):
+    _, load, measured = serving(row)
+    return pairs(row, "prefill_replicas", "prefill_tp", "prefill_ep", "prefill_attention_dp"), load, measured
+
+
 def open_loop(row):
     if not row["measured_from_s"]:
         row["requests"] = min(int(row["requests"]), MOST_WITH_PREFIXES if row["prefix_groups"] else MOST_REQUESTS)
@@ -97,6 +102,7 @@ TABLES = {
     "small-cards.csv": ("serving", serving),
     "open-loop.csv": ("open-loop", open_loop),
     "speculative.csv": ("speculative", speculative),
+    "pools.csv": ("pools", pools),
 }
 
 

@@ -25,6 +25,7 @@ _WIDTH_PER_TYPICAL_ERROR = 1.9  # of a normal distribution: its 90th percentile 
 _INVERSES = {"tok_s": "tpot_ms", "prefill_tok_s": "ttft_ms", "usd": "output_tok_s", "usd_at_capacity": "capacity"}
 # Means have ranges of their own at a set rate.
 AT_A_RATE = {"tpot_ms": "tpot_at_rate_ms", "ttft_ms": "ttft_at_rate_ms"}
+TTFT_ON_POOLS = "ttft_on_pools_ms"
 # Only serving engines were measured at a rate. Elsewhere these ranges are at least as wide as that of a related mean.
 _RELATED = {"tpot_tail_ms": "tpot_ms", "ttft_tail_ms": "ttft_ms", "capacity": "output_tok_s"}
 # For each range, the errors of a profile that may narrow it, best first. No run at a rate shows a closed loop's waves.
@@ -90,6 +91,8 @@ def traits_of(deployment: Deployment, context_tokens: float = 0) -> dict[str, st
     if (bits := round(math.log2(max(1, context_tokens)))) >= _LONG_CONTEXT_BITS:
         traits[f"context:{2**bits}"] = f"contexts near {2**bits // 1024:,}k tokens"
     features = {
+        f"separate pools for {_KINDS[kind]}": deployment.prefill_replicas > 0,
+        "replicas that span machines": deployment.spans_network,
         "tensor parallelism over PCIe": deployment.tp > 1 and hardware.link == "pcie",
         "pipeline parallelism": deployment.pp > 1 and not engine.local,
         "layer splits": deployment.pp > 1 and engine.local,
@@ -101,6 +104,10 @@ def traits_of(deployment: Deployment, context_tokens: float = 0) -> dict[str, st
     }
     if speculation := deployment.speculation:
         features[f"speculation with {speculation.title}"] = True
+    if deployment.spans_network and deployment.tp * deployment.attention_dp > deployment.topology.domain_gpus:
+        features[f"layers split over {deployment.topology.title}"] = True
+    if prefill := deployment.prefill_pool:
+        traits |= traits_of(prefill)
     return traits | {f"feature:{name}": name for name, present in features.items() if present}
 
 
@@ -138,6 +145,10 @@ def evidence_for(deployment: Deployment, context_tokens: float = 0, *, open_loop
     level, setup_level = ("unmeasured" if g == "thin" and not runs else _LEVELS.get(g, g) for g in (grade, setup_grade))
     text = _in_words(setup_grade, setup, runs_with, kind) + _of_the_release(releases, runs_with, kind)
     factors = _factors(kind, grade, open_loop)
+    if deployment.prefill_replicas:
+        on_pools = measured_errors(kind).factors[grade][TTFT_ON_POOLS]
+        factors = {**factors, **{name: spanning(factors[name], on_pools) for name in ("ttft_ms", "ttft_tail_ms")}}
+        text += " Published first tokens on pools are often far later than predicted, partly from warm-up."
     engine, version = deployment.calibrated_as
     if profile and profile.runs and (profile.hardware, profile.engine) == (deployment.hardware.name, engine):
         level, setup_level, runs = "calibrated", "calibrated", profile.runs
@@ -162,6 +173,7 @@ def unchecked_at_a_rate(deployment: Deployment, context_tokens: float) -> str:
     lacking = {
         engine.title: engine.name != "vllm",
         "hardware other than NVIDIA's": deployment.hardware.stack != "cuda",
+        "separate pools": deployment.prefill_replicas > 0,
         "contexts this long": context_tokens > LONGEST_AT_A_RATE,
     }
     if not any(lacking.values()):

@@ -28,6 +28,8 @@ NEVER_CHECKED = (
     "prefix caching (prompts that recur whole aside), CacheBlend and routing (a few published experiments aside)",
     "prompts of over 33,000 tokens on serving engines, or over 8,000 at a rate",
     "speculative decoding at a rate, by n-gram lookup or on local engines; its speed-up past 1,100 prompt tokens",
+    "separate pools at a rate, with dense models or on two kinds of GPU; pipelines across machines, and any network "
+    "but InfiniBand",
     "serving engines on CPUs, Intel GPUs, Gaudi and the T4, and their latency on the A10G and L4",
     "llama.cpp on a CPU alone, or with a quantized KV cache",
     "the speed of vLLM after 0.28, its start-up memory after 0.19, and that of TensorRT-LLM",
@@ -54,7 +56,7 @@ class Score(Record):
 
 @dataclass(frozen=True)
 class ScoreLine(Record):
-    kind: str  # "serving" (closed loops), "open-loop" (at a rate), "speculative", "local" or "memory"
+    kind: str  # "serving" (closed loops), "open-loop" (at a rate), "speculative", "pools", "local" or "memory"
     by: str  # one of GROUPINGS, or "all"
     group: str
     runs: int
@@ -186,6 +188,7 @@ def _distance(run: ScoredRun, deployment: Deployment) -> float:
         1.0 * (model.kind != deployment.model.kind),
         0.5 * (run.engine != deployment.engine),
         0.4 * (run.settings["weights"] != deployment.weights),
+        1.0 * ((run.kind == "pools") != bool(deployment.prefill_replicas)),
         1.0 * (run.settings.get("speculative") != deployment.speculative),
     )
     return sum(abs(math.log(ratio)) for ratio in ratios) / 2 + sum(differences)

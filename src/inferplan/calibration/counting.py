@@ -9,7 +9,7 @@ from inferplan.simulator.gaps import Floats
 from inferplan.simulator.outcomes import Outcomes
 from inferplan.units import PS_PER_S
 
-LATENCIES = ("tpot_ms", "ttft_ms", "tpot_tail_ms", "ttft_tail_ms")
+LATENCIES: tuple[str, ...] = ("tpot_ms", "ttft_ms", "tpot_tail_ms", "ttft_tail_ms")
 _BAND = 0.8  # the requests near a percentile reach this share of the way to the slowest, and as far the other way
 
 

@@ -23,6 +23,7 @@ _LOSSES: dict[str, dict[str, tuple[float, float]]] = {
     "serving": {"tpot_ms": (0.15, 0.7), "ttft_ms": (0.25, 2.0), "output_tok_s": (0.2, 4.0)},
     "open-loop": {"tpot_ms": (0.1, 1), "ttft_ms": (0.15, 1), "tpot_tail_ms": (0.1, 0.2), "ttft_tail_ms": (0.25, 0.6)},
     "speculative": {"speedup": (0.1, 1), "tpot_ms": (0.15, 0.7)},
+    "pools": {"tpot_ms": (0.15, 1.75)},
     "local": {"decode_tok_s": (0.1, 1), "prefill_tok_s": (0.2, 1)},
     "memory": {"weights_gib": (0.01, 1), "kv_gib": (0.01, 1)},
 }
@@ -30,6 +31,7 @@ _LOSSES: dict[str, dict[str, tuple[float, float]]] = {
 _SWEEP_WEIGHT = {
     "serving": (0.05, 0.0),
     "open-loop": (1.2, 0.5),
+    "pools": (0.05, 0.0),
     "local": (1.0, 0.5),
     "memory": (1.0, 0.5),
     "speculative": (1.0, 0.5),
@@ -171,13 +173,14 @@ def _cross_validate(
     part: _Part, folds: list[tuple[str, Floats, Constants]], executor: Executor
 ) -> dict[tuple[int, str], float]:
     """A run at a rate is simulated again, since its schedule depends on the constants, and so is a speculative one,
-    since it rests on the serving constants too. Others keep their schedules."""
+    since it rests on the serving constants too, and one on pools, whose first token is not fitted. Others keep their
+    schedules."""
     predictions, again = {}, {}
     for _, fold, constants in folds:
         errors = part.problem.errors(np.log([constants[name] for name in part.priors]))
         for index in np.flatnonzero(fold):
             row, metric = part.figures[index]
-            if published()[row].kind in ("open-loop", "speculative"):
+            if published()[row].kind in ("open-loop", "speculative", "pools"):
                 again[row] = constants
             else:
                 # The error of a rate is that of its time, turned over.

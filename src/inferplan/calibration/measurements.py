@@ -26,6 +26,7 @@ METRICS = {
     "serving": ("tpot_ms", "ttft_ms", "output_tok_s"),
     "open-loop": LATENCIES,
     "speculative": ("speedup", "tpot_ms"),
+    "pools": ("tpot_ms", "ttft_ms"),
     "local": ("decode_tok_s", "prefill_tok_s"),
     "memory": ("weights_gib", "kv_gib"),
 }
@@ -39,10 +40,10 @@ _DECILES = ("inputs", "outputs")
 class Case:
     """A deployment, what it was asked to do, and what was measured.
 
-    The load of a "serving" or "open-loop" case holds the arguments of Workload and of Counting, and perhaps the
-    deciles of its `inputs` and `outputs`. That of a "local" one is a lock-step batch: prefill of `input_tokens` after
-    `cached_tokens`, and decode of `output_tokens` from a context of `decode_start`. A "speculative" case is a closed
-    loop, whose `speedup_of` names the figure that it was also measured by without speculation.
+    The load of a "serving", "pools" or "open-loop" case holds the arguments of Workload and of Counting, and perhaps
+    the deciles of its `inputs` and `outputs`. That of a "local" one is a lock-step batch: prefill of `input_tokens`
+    after `cached_tokens`, and decode of `output_tokens` from a context of `decode_start`. A "speculative" case is a
+    closed loop, whose `speedup_of` names the figure that it was also measured by without speculation.
     """
 
     kind: str
@@ -135,7 +136,7 @@ class Measurement:
     @property
     def formula(self) -> str:
         """Whose constants it bears on."""
-        return "serving" if self.kind == "open-loop" else self.kind
+        return "serving" if self.kind in ("open-loop", "pools") else self.kind
 
     @property
     def engine(self) -> str:

@@ -77,10 +77,11 @@ def _serving_mix(case: Case) -> Mix | None:
     slowdown, leverage = _matching_slowdown(case, started)
     turns: list[StepRun] = []
     run = case.run(started, slowdown, turns.append)
-    outcomes = run.per_request()
-    predicted_ms = {
-        name: ms for name in LATENCIES if case.measured.get(name) and (ms := counting.figure(outcomes, name))
-    }
+    outcomes, names = run.per_request(), LATENCIES
+    if case.deployment.prefill_replicas:
+        # A mix is of one replica's steps, and only the time between tokens is all the decode pool's.
+        turns, names = [turn for turn in turns if turn.replica < case.deployment.replicas], ("tpot_ms",)
+    predicted_ms = {name: ms for name in names if case.measured.get(name) and (ms := counting.figure(outcomes, name))}
     shares = {name: counting.shares(outcomes, name) for name in predicted_ms}
     if not run.completed:
         return None

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from inferplan.answers.evidence import AT_A_RATE, GRADES, grade_of, traits_of
+from inferplan.answers.evidence import AT_A_RATE, GRADES, TTFT_ON_POOLS, grade_of, traits_of
 from inferplan.calibration.capacities import capacity_errors
 from inferplan.calibration.measurements import TIMES, Measurement, published
 from inferplan.profiles.errors import Factors, MeasuredErrors, spanning
@@ -40,8 +40,8 @@ class Sample:
 
     @property
     def range_name(self) -> str:
-        at_a_rate = published()[self.row].kind == "open-loop"
-        return AT_A_RATE.get(self.metric, self.metric) if at_a_rate else TIMES.get(self.metric, self.metric)
+        names = {"open-loop": AT_A_RATE, "pools": {"ttft_ms": TTFT_ON_POOLS}}.get(published()[self.row].kind, TIMES)
+        return names.get(self.metric, self.metric)
 
 
 def measured_errors_of(kind: str, left_out: LeftOut) -> tuple[MeasuredErrors, dict[Sample, tuple[float, float]]]:
@@ -58,7 +58,8 @@ def measured_errors_of(kind: str, left_out: LeftOut) -> tuple[MeasuredErrors, di
         factors = _factors([sample for sample in shaping if rows[sample.row].fold(by) != group])
         for sample in samples:
             if (sample.by, sample.group) == (by, group):
-                low, high = factors[sample.grade][sample.range_name]
+                ranges = factors[sample.grade]
+                low, high = ranges.get(sample.range_name) or ranges[sample.metric]
                 given[sample] = (1 / high, 1 / low) if sample.metric in TIMES else (low, high)
     return MeasuredErrors(dict(sorted(runs.items())), _factors(shaping), _capacity_check(given)), given
 
@@ -108,7 +109,12 @@ def _factors(samples: list[Sample]) -> dict[str, Factors]:
     by_name = defaultdict(list)
     for sample in samples:
         by_name[sample.range_name].append(sample)
+    on_pools = [sample.log_ratio for sample in by_name.pop(TTFT_ON_POOLS, ())]
     bounds = {name: _bounds(its, _BEYOND.get(name, _USUALLY_BEYOND)) for name, its in by_name.items()}
+    if on_pools:
+        # These errors come from the runs' warm-up and unknown limits, whatever the grade.
+        low, high = np.percentile(on_pools, (_USUALLY_BEYOND, 100 - _USUALLY_BEYOND)).tolist()
+        bounds[TTFT_ON_POOLS] = dict.fromkeys(GRADES, (low, high))
     factors: dict[str, Factors] = {}
     for grade in GRADES:
         ranges = {

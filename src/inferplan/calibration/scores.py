@@ -50,7 +50,7 @@ class ScoredFigure(Record):
 
 @dataclass(frozen=True)
 class ScoredRun(Record):
-    kind: str  # "serving", "open-loop", "speculative", "local" or "memory"
+    kind: str  # "serving", "open-loop", "speculative", "pools", "local" or "memory"
     source: str
     model: str
     model_kind: str

@@ -24,6 +24,7 @@ _KIND_TITLES = {
     "serving": "vLLM, SGLang and TensorRT-LLM in closed loops",
     "open-loop": "vLLM at a rate",
     "speculative": "Speculative decoding",
+    "pools": "Separate prefill and decode pools",
     "local": "llama.cpp and MLX",
     "memory": "Start-up memory",
 }
@@ -196,6 +197,8 @@ def _show_nearest(result: Accuracy) -> None:
 def _setup_text(run: ScoredRun) -> str:
     layout = "".join(f", {name}={run.settings[name]}" for name in ("tp", "pp") if run.settings.get(name, 1) > 1)
     layout += ", no async scheduling" * (run.settings.get("async_scheduling") is False)
+    if run.kind == "pools":
+        layout += f", {run.settings['prefill_replicas']} prefill and {run.settings['replicas']} decode replicas"
     if run.kind == "speculative":
         layout += f", {run.settings['speculative']} drafting {run.settings['speculative_tokens']}"
     at_a_rate = ", at a rate" * (run.kind == "open-loop")

@@ -63,7 +63,9 @@ class Sizes:
     kv_heads: float
     exchanges: float  # collectives in a step, weighted by how their latency grows with the GPUs
     link_s_per_token: float  # at the link's peak
-    network_exchanges: float  # the same three, for what crosses the network between machines
+    all_to_alls: float  # the same two, for attention ranks that send tokens to experts and back
+    all_to_all_s_per_token: float
+    network_exchanges: float  # and for what crosses the network between machines
     network_s_per_token: float
     network_s_per_prompt_token: float
     small_message_tokens: float
@@ -102,6 +104,7 @@ class Rates:
     link_share: float
     link_small: float
     pcie_crowding: float
+    all_to_all_latency: float
     network_us: float
     network_share: float
     step_us: float
@@ -175,7 +178,8 @@ def _activations_s(sizes: Sizes, rates: Rates, batch: Batch, verified: float) ->
 def _communication_s(sizes: Sizes, rates: Rates, tokens: float) -> float:
     charged = tokens + rates.link_small * smaller(tokens, sizes.small_message_tokens)
     share = rates.link_share / (1 + sizes.pcie_doublings * rates.pcie_crowding)
-    return sizes.exchanges * rates.link_us * US + charged * sizes.link_s_per_token / share
+    latency_us = (sizes.exchanges + sizes.all_to_alls * rates.all_to_all_latency) * rates.link_us
+    return latency_us * US + (charged * sizes.link_s_per_token + tokens * sizes.all_to_all_s_per_token) / share
 
 
 def _network_s(sizes: Sizes, rates: Rates, verified: float, prompt_tokens: float) -> float:
@@ -210,7 +214,11 @@ def _sizes(deployment: Deployment) -> Sizes:
         name: 2 * part.parameters / peak_flops_per_s(hardware, part.format) for name, part in stored.parts.items()
     }
     expert_shares = counts.experts * tp * deployment.attention_dp
-    crossings = crossings_of(deployment)
+    crossings, s_per_message = crossings_of(deployment), _s_per_message(deployment)
+    local_tp, ranks = _within_domain(deployment)
+    # A ring all-reduce sends 2 (tp - 1) / tp of the message. A token goes once to each rank that has an expert of its.
+    all_reduced = counts.blocks * 2 * (local_tp - 1) / local_tp + deployment.pp - 1
+    dispatched = counts.expert_layers * 2 * (ranks - 1) * (1 - (1 - 1 / ranks) ** counts.experts_per_token)
     return Sizes(
         bytes_per_s=device_bandwidth_gb_s(deployment) * GB,
         flops_per_s=hardware.tflops_16 * TERA,
@@ -237,13 +245,15 @@ def _sizes(deployment: Deployment) -> Sizes:
         sparse_layers=counts.sparse_layers,
         normed_layers=counts.normed_layers,
         kv_heads=min((math.ceil(attention.kv_heads / tp) for attention, _ in counts.attention), default=1),
-        exchanges=_exchanges(deployment),
-        link_s_per_token=_link_s_per_token(deployment),
+        exchanges=deployment.pp - 1 + counts.blocks * _latency(hardware, local_tp),
+        link_s_per_token=all_reduced * s_per_message,
+        all_to_alls=2 * counts.expert_layers * _latency(hardware, ranks),
+        all_to_all_s_per_token=dispatched * s_per_message,
         network_exchanges=crossings.exchanges,
         network_s_per_token=crossings.s_per_token,
         network_s_per_prompt_token=crossings.s_per_prompt_token,
         small_message_tokens=_SMALL_MESSAGE_BYTES / (2 * hidden),
-        pcie_doublings=max(0, math.log2(_within_domain(deployment)[0] / 2)) if hardware.link == "pcie" else 0,
+        pcie_doublings=max(0, math.log2(local_tp / 2)) if hardware.link == "pcie" else 0,
         graphed_tokens=_graphed_tokens(deployment),
         waits_for_host=not deployment.overlaps,
         verified_tokens=verified_tokens(deployment),
@@ -262,27 +272,17 @@ def _within_domain(deployment: Deployment) -> tuple[int, int]:
     return min(deployment.tp, domain), min(deployment.attention_dp, max(1, domain // deployment.tp))
 
 
-def _exchanges(deployment: Deployment) -> float:
-    """Latency grows slowly with the GPUs on a switch or a mesh, and in proportion to them on PCIe."""
-    counts, growth = deployment.layer_counts, 1.0 if deployment.hardware.link == "pcie" else 0.25
-    tp, ranks = _within_domain(deployment)
-    count: float = deployment.pp - 1
-    if tp > 1:
-        count += counts.blocks * (tp / 2) ** growth
-    if ranks > 1:
-        count += 2 * counts.expert_layers * (ranks / 2) ** growth
-    return count
+def _latency(hardware: Hardware, gpus: int) -> float:
+    """Of a collective, over that on two GPUs. It grows slowly on a switch or a mesh, and in proportion on PCIe."""
+    return float((gpus / 2) ** (1.0 if hardware.link == "pcie" else 0.25)) if gpus > 1 else 0.0
 
 
-def _link_s_per_token(deployment: Deployment) -> float:
-    """A ring all-reduce sends 2 (tp - 1) / tp of the message. Attention ranks send tokens to experts and back."""
-    hardware, counts, (tp, ranks) = deployment.hardware, deployment.layer_counts, _within_domain(deployment)
-    messages = counts.blocks * 2 * (tp - 1) / tp + deployment.pp - 1
-    messages += counts.expert_layers * 2 * min(counts.experts_per_token, ranks) * (ranks - 1) / ranks
-    bytes_per_s = hardware.link_gb_s * GB
+def _s_per_message(deployment: Deployment) -> float:
+    """Of one token's hidden state, at the link's peak."""
+    hardware, bytes_per_s = deployment.hardware, deployment.hardware.link_gb_s * GB
     if hardware.link in ("infinity-fabric", "roce"):
-        bytes_per_s *= min(1, max(1, tp * ranks - 1) / _FABRIC_PEERS)
-    return messages * 2 * deployment.model.hidden_size / bytes_per_s
+        bytes_per_s *= min(1, max(1, math.prod(_within_domain(deployment)) - 1) / _FABRIC_PEERS)
+    return 2 * deployment.model.hidden_size / bytes_per_s
 
 
 def family(hardware: Hardware) -> str:
@@ -320,11 +320,11 @@ def _recipe(deployment: Deployment) -> Recipe:
         return (*named("matmul", kind, engine, arithmetic, f"{arithmetic}.{chip}"), "profile.matmul")
 
     fabric = deployment.topology.fabric
-    experts = (f"experts.{stored.experts.format.family}.{engine}", "profile.experts")
+    experts = (*factors(f"experts.{stored.experts.format.family}", engine, chip), "profile.experts")
     attends_in = ["fp8"] if deployment.stack.kv.bits < 16 and hardware.tflops_8 and chip != "ada" else []
     plain = (
         *("sharpness", "expert_skew", "expert_padding", "expert_edge", "expert_imbalance", "kv_starvation"),
-        *("scan_bytes", "link_small", "pcie_crowding", "graphed_launch", "layer_us"),
+        *("scan_bytes", "link_small", "pcie_crowding", "all_to_all_latency", "graphed_launch", "layer_us"),
         *(f"{kind}_layer_us" for kind in ("expert", "latent", "recurrent", "sparse", "normed")),
     )
     return {
@@ -339,7 +339,7 @@ def _recipe(deployment: Deployment) -> Recipe:
         "expert_matmul": (*matmul(stored.experts.format), "expert_matmul", *experts),
         "kv_bandwidth": ("kv_bandwidth", f"bandwidth.{chip}", "profile.kv_bandwidth"),
         "state_bandwidth": ("state_bandwidth", "profile.kv_bandwidth"),
-        "decode_attention": ("decode_attention", "profile.kv_bandwidth"),
+        "decode_attention": (*named("decode_attention", *attends_in), "profile.kv_bandwidth"),
         "prefill_attention": (*named("prefill_attention", *attends_in), f"matmul.{units}", "profile.attention"),
         "residual_bytes": ("residual_bytes", "profile.activation_time"),
         "routed_bytes": ("routed_bytes", "profile.activation_time"),

@@ -31,7 +31,7 @@ FILTERS = (
     Setting(
         "run_kind",
         "text",
-        "Only serving (closed loops), open-loop (at a rate), speculative, local or memory runs.",
+        "Only serving (closed loops), open-loop (at a rate), speculative, pools, local or memory runs.",
         _GROUP,
         metavar="KIND",
     ),

@@ -39,6 +39,7 @@ RUN_KINDS = {
     "serving": "Closed loops",
     "open-loop": "At a rate",
     "speculative": "Speculative",
+    "pools": "Separate pools",
     "local": "Local engines",
     "memory": "Start-up logs",
 }
@@ -105,7 +106,8 @@ def report(selection: Selection, by: str) -> Report:
 
 def _subject(selection: Selection, runs: int) -> str:
     hardware = f" on {FAMILY_TITLES.get(selection.hardware, selection.hardware)}" if selection.hardware else ""
-    kind = {"open-loop": " at a rate", "speculative": " with speculation"}.get(str(selection.run_kind), "")
+    kinds = {"open-loop": " at a rate", "speculative": " with speculation", "pools": " on separate pools"}
+    kind = kinds.get(str(selection.run_kind), "")
     return f"{units.plural(runs, 'published run')}{kind}{hardware}, from {METRICS[str(selection.metric)].of}"
 
 
