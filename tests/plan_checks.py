@@ -120,7 +120,10 @@ def on_target(deployment, workload, load, slo, slowdown=1.0):
     started = start(deployment, longest_input=workload.longest_input, longest_tokens=workload.longest_tokens)
     outcomes = run_fleet(load, started.spec(slowdown), deployment.replicas, deployment.router).outcomes
     met = outcomes.completed & (outcomes.ttft_ms <= (slo.ttft_ms or np.inf))
-    met &= (outcomes.tpot_ms * (slo.tok_s or 0) <= 1000) & (outcomes.e2e_ms <= 1000 * (slo.e2e_s or np.inf))
+    in_time = outcomes.e2e_ms <= 1000 * (slo.e2e_s or np.inf)
+    if slo.name == "async":  # or else as fast as the realtime tier
+        in_time |= (outcomes.ttft_ms <= 1000) & (outcomes.tpot_ms * 15 <= 1000)
+    met &= (outcomes.tpot_ms * (slo.tok_s or 0) <= 1000) & in_time
     return 100 * float(met.mean())
 
 

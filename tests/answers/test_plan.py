@@ -157,8 +157,9 @@ def test_no_plan_names_the_limit_and_a_target_that_can_be_met():
 
 
 def test_no_plan_names_the_real_cause():
-    too_big = plan("llama-3.1-405b", LIGHT, TARGET, hardware="g6e.12xlarge")
+    too_big = plan("kimi-k2", LIGHT, TARGET, hardware="g6e.12xlarge")
     assert "does not fit on 4 GPUs with fp8 weights" in too_big.problem
+    assert "Nor does it fit over 4 of them" in too_big.problem
     assert too_big.nearest_slo is None
     assert "longer than the context" in quick(Workload(200_000, 10, rate=1), hardware="h100").problem
     some = quick(Workload(1000, 10, rate=1, spread=0.5), hardware="g6.xlarge", max_model_len=1400)

@@ -150,8 +150,9 @@ def _rule(row: dict[str, Any]) -> Rule:
     return Rule(**values, quirks=quirks)
 
 
-def _rules_of(situation: Situation) -> list[Rule]:
-    return [rule for rule in _rules_on(situation.engine, situation.device) if rule.applies_to(situation)]
+@lru_cache(maxsize=256)
+def _rules_of(situation: Situation) -> tuple[Rule, ...]:
+    return tuple(rule for rule in _rules_on(situation.engine, situation.device) if rule.applies_to(situation))
 
 
 @lru_cache(maxsize=1024)

@@ -56,6 +56,12 @@ def prefill_rate(spec: ReplicaSpec, request: MeanRequest) -> float:
     return min(prompts_per_s, PS_PER_S / max(1, spec.cost.intake_ps(fresh + cached)))
 
 
+def spare_rate(wait_s: float, share: float, burstiness: float) -> float:
+    """The requests a second that a pool needs beyond its load, for only `share` of random arrivals to wait longer than
+    `wait_s`. This is Kingman's approximation for a busy queue with even service times."""
+    return -math.log(max(share, 1e-6)) / (2 * wait_s * burstiness)
+
+
 class SteadyState:
     """`running` sequences are always in the batch, and each sits through one prompt for every member, unless a prefill
     pool computes those."""

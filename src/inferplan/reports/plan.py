@@ -65,16 +65,16 @@ def report(plan: Plan, *, every: bool = False, budget_usd: float = math.inf) -> 
     reasons = plan_options.worth_listing(plan.options)
     places = range(len(plan.options)) if every else reasons
     listed = {f"#{at + 1} {reasons.get(at, '')}".strip(): plan.options[at] for at in places}
-    table = plan_options.comparison("The options", listed | _unranked(plan, "no speculation"), plan.api_usd)
+    table = plan_options.comparison("The options", listed | _unranked(plan, "no"), plan.api_usd)
     ranked = {f"Option {rank}": option for rank, option in enumerate(plan.options, 1)}
-    ranked |= _unranked(plan, "Without speculation")
+    ranked |= _unranked(plan, "Without")
     about = _about(plan, {"#1": best})
     return replace(
         about,
         notes=[*_assumed_by_others(listed), *about.notes],
         headline=[f"{fleet(best)}, at ", strong(units.usd(best.cost_usd)), f" {period(best)}"],
         verdicts=[good("cheapest")],
-        lead=[*_precision(best), *_speculation(plan, "It"), *_against_the_api(plan, "It")],
+        lead=[*_precision(best), *_pools(best), *_speculation(plan, "It"), *_against_the_api(plan, "It")],
         figures=list(_figures(best)),
         body=[
             *_relaxed(plan),
@@ -101,12 +101,15 @@ def tiers(plans: Mapping[str, Plan], budget_usd: float = math.inf) -> Report:
         listed |= {tier.capitalize(): option for option in plan.options[:1]}
         if plan.without_speculation and plan.without_speculation is not plan.options[0]:
             listed[f"{tier.capitalize()}, no speculation"] = plan.without_speculation
+        if plan.without_pools and plan.options:
+            listed[f"{tier.capitalize()}, no pools"] = plan.without_pools
     table = plan_options.comparison("The cheapest option for each tier", listed, first.api_usd)
     return replace(
         about,
         headline=[f"{name} costs ", strong(units.usd(strictest.cost_usd)), f" {period(strictest)}"],
         lead=[
             *(f"{tier} saves {plan_options.saving(option, strictest)}" for tier, option in looser),
+            *_pools(strictest),
             *_speculation(first, f"The {name.lower()} fleet"),
             *_against_the_api(first, f"The {name.lower()} fleet"),
         ],
@@ -125,6 +128,8 @@ def _no_plan(plan: Plan, budget_usd: float) -> Report:
     if plan.nearest and plan.nearest_slo:
         offer = _offer(plan.nearest_slo, plan.nearest, budget_usd)
         body.append(Section("The nearest terms that can be met", [offer]))
+    if plan.without_pools:
+        nearest["Without pools"] = plan.without_pools
     if nearest:
         body.append(plan_options.comparison("The nearest option", nearest, plan.api_usd))
     if len(plan.ruled_out) > 1:
@@ -180,6 +185,12 @@ def _precision(option: Option) -> Iterator[str]:
         yield f"It changes precision, to {' and '.join(option.precision_changes)}"
 
 
+def _pools(option: Option) -> Iterator[str]:
+    if option.deployment.prefill_replicas:
+        why = [note.removesuffix(".") for note in option.notes if kind_of(note) == "why_pools"]
+        yield from why or ["It has separate prefill and decode pools, and no fleet meets these terms without"]
+
+
 def _speculation(plan: Plan, subject: str) -> Iterator[str]:
     best, plain = plan.options[0], plan.without_speculation
     if (speculation := best.deployment.speculation) is None:
@@ -193,10 +204,10 @@ def _speculation(plan: Plan, subject: str) -> Iterator[str]:
         yield f"Without that it takes {fleet(plain)}, at {cost(plain)}"
 
 
-def _unranked(plan: Plan, name: str) -> dict[str, Option]:
-    """The cheapest without speculation, where it is not among the options."""
-    plain = plan.without_speculation
-    return {} if plain is None or any(plain is option for option in plan.options) else {name: plain}
+def _unranked(plan: Plan, without: str) -> dict[str, Option]:
+    """The cheapest without speculation and without pools, where they are not among the options."""
+    others = {f"{without} speculation": plan.without_speculation, f"{without} pools": plan.without_pools}
+    return {name: each for name, each in others.items() if each and not any(each is one for one in plan.options)}
 
 
 def _assumed_by_others(listed: Mapping[str, Option]) -> Iterator[Note]:
@@ -251,7 +262,7 @@ def _offer(slo: SLO, option: Option, budget_usd: float = math.inf) -> Suggestion
         changes["budget_usd"] = needed_usd = math.floor(option.cost_usd) + 1
         action += f", with a budget of {units.usd(needed_usd)}"
     return Suggestions(
-        [Suggestion(action, f"{fleet(option)}, {cost(option)}{plan_options.speculating(option)}", changes)]
+        [Suggestion(action, f"{fleet(option)}, {cost(option)}{plan_options.with_what(option)}", changes)]
     )
 
 

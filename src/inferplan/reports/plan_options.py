@@ -38,6 +38,7 @@ def worth_listing(options: Sequence[Option]) -> dict[int, str]:
     others = (at for at in places if options[at].deployment.hardware.name != options[0].deployment.hardware.name)
     picks = {
         "cheapest": 0,
+        "no pools": next((at for at in places if not options[at].deployment.prefill_replicas), 0),
         "no speculation": next((at for at in places if not options[at].deployment.speculation), 0),
         "own precision": next((at for at in places if not options[at].precision_changes), 0),
         "well measured": next((at for at in places if options[at].well_measured), 0),
@@ -77,12 +78,22 @@ def comparison(title: str, options: Mapping[str, Option], api_usd: float | None)
     """`options` are by what they are listed as."""
     first = next(iter(options.values()))
     tail, unit = tail_name(first.simulation.slo), "$/month" if first.hours is None else "$ in all"
-    headers = ["Instances", "Listed as", "GPUs", "Weights,\ncache", "Drafts", unit, "Worst\ncase", "Done in"]
+    headers = [
+        "Instances",
+        "Listed as",
+        "GPUs",
+        "Weights,\ncache",
+        "Drafts",
+        "Prefill,\ndecode",
+        unit,
+        "Worst\ncase",
+        "Done in",
+    ]
     headers += [f"TTFT\n{tail}", f"tok/s\n{tail}", "Evidence"]
     rows = [[fleet(option), name, *_cells(option)] for name, option in options.items()]
-    blocks: list[Block] = [Table("Options", headers, rows, "lllllrrrrrl", drop=(2, 10, 3, 9, 8, 6))]
+    blocks: list[Block] = [Table("Options", headers, rows, "llllllrrrrrl", drop=(2, 11, 3, 10, 9, 7))]
     if len(options) > 1:
-        named = {f"{name}: {fleet(option)}{speculating(option)}": option for name, option in options.items()}
+        named = {f"{name}: {fleet(option)}{with_what(option)}": option for name, option in options.items()}
         description = "The cost of each option. The table below gives the figures."
         blocks.insert(0, Charts(lambda: [Chart("options", option_costs(named, api_usd), description)]))
     return Section(title, blocks)
@@ -94,6 +105,7 @@ def _cells(option: Option) -> list[Text]:
         gpus(option),
         caution(formats) if option.precision_changes else formats,
         _drafts(option),
+        _pools(option),
         units.usd(option.cost_usd),
         optional(option.slow_cost_usd, units.usd) or caution("misses"),
         hours(option),
@@ -110,11 +122,18 @@ def _drafts(option: Option) -> Text:
     return caution(text) if option.assumes_acceptance else text
 
 
-def speculating(option: Option) -> str:
+def _pools(option: Option) -> str:
+    """The replicas of each, by their GPUs."""
+    decode, prefill = option.deployment, option.deployment.prefill_pool
+    return ", ".join(f"{pool.replicas:,}x{pool.gpus_per_replica}" for pool in (prefill, decode)) if prefill else ""
+
+
+def with_what(option: Option) -> str:
     """Words to put after a fleet that is named on its own."""
-    if (speculation := option.deployment.speculation) is None:
-        return ""
-    return f", with {speculation.title}{' at an assumed acceptance' * option.assumes_acceptance}"
+    words = ["separate pools"] if option.deployment.prefill_replicas else []
+    if speculation := option.deployment.speculation:
+        words.append(f"{speculation.title}{' at an assumed acceptance' * option.assumes_acceptance}")
+    return f", with {' and '.join(words)}" if words else ""
 
 
 def acceptance(option: Option) -> str:

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, replace
+from fractions import Fraction
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -16,6 +17,7 @@ from inferplan.simulator.sample import sample_of
 from inferplan.workloads import Workload
 
 _LEAST_REPLICAS = 2
+_NEAR_RATIO = 0.98
 _PROMPT_TOKENS_PER_OUTPUT = 10  # take about as long as one token of an answer does in a full batch
 _MOST_BURSTINESS = 1e9
 
@@ -44,19 +46,20 @@ class Size(NamedTuple):
 
 def part_of(scenario: Scenario, size: Size) -> Scenario:
     """Some of the replicas, with the load that they would see."""
-    workload, replicas = scenario.workload, scenario.replicas
+    workload, replicas, spec = scenario.workload, scenario.replicas, scenario.spec
     if workload.is_replay:
         # A log is served whole, so the fleet's size costs nothing.
         kept = min(replicas, MAX_REPLICAS)
     else:
         kept = min(replicas, size.replicas, max(_LEAST_REPLICAS, replicas * size.in_flight // scenario.in_flight))
-    if scenario.spec.prefill:
-        # Whole replicas of both pools, in the same ratio.
-        each = scenario.spec.prefill.ratio.denominator
-        kept = min(replicas, -(-kept // each) * each)
+    if prefill := spec.prefill:
+        # Whole replicas of both pools, in the same ratio or with slightly fewer to prefill.
+        while kept < replicas and int(prefill.ratio * kept) < _NEAR_RATIO * prefill.ratio * kept:
+            kept += 1
+        spec = replace(spec, prefill=replace(prefill, ratio=Fraction(int(prefill.ratio * kept), kept)))
     if kept == replicas:
         return scenario
-    return replace(scenario, replicas=kept, workload=_share_of(workload, kept / replicas, scenario.router))
+    return Scenario(spec, kept, scenario.router, _share_of(workload, kept / replicas, scenario.router))
 
 
 def _share_of(workload: Workload, share: float, router: str) -> Workload:

@@ -111,10 +111,10 @@ def _run(load: Load, rule: Rule) -> Trial:
     run = run_fleet(load, scenario.spec, scenario.replicas, scenario.router, stop=is_plain)
     if rule.final_verdict(run.outcomes) if verdict is None else verdict:
         return Trial(None, replace(run, outcomes=in_order(run.outcomes)))
-    return Trial(_limit_of(run, rule), run)
+    return Trial(limit_of(run, rule), run)
 
 
-def _limit_of(run: FleetRun, rule: Rule) -> str:
+def limit_of(run: FleetRun, rule: Rule) -> str:
     """What a run that failed was limited by: of the latency limits, the one that the most requests missed."""
     outcomes, slo = run.outcomes, rule.slo
     if outcomes.preemptions.any() and run.peak_kv_share > 0.97:

@@ -81,3 +81,11 @@ def _streaming_limits(ttft_ms: float | None, tok_s: float | None) -> list[str]:
 
 def _time(ms: float) -> str:
     return f"{ms:g} ms" if ms < 1000 else f"{ms / 1000:,g} s"
+
+
+def ways_to_meet(slo: SLO) -> tuple[SLO, ...]:
+    """Targets with no alternative in them, each of which is enough for this one."""
+    if slo.name != "async":
+        return (slo,)
+    own = replace(slo, name=None)
+    return own, replace(own, ttft_ms=_REALTIME_TTFT_MS, tok_s=_REALTIME_TOK_S, e2e_s=None)

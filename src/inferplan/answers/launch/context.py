@@ -22,7 +22,8 @@ def _own_context(started: Started) -> int:
         return needed
     most, slack = deployment.model.max_context, deployment.stack.engine.context_slack
     lengths = [most, *(2**power - slack for power in range(most.bit_length() - 1, 9, -1))]
-    return next((length for length in lengths if length > needed and _is_free(started, length)), needed)
+    pools = [started, started.prefill] if started.prefill else [started]
+    return next((n for n in lengths if n > needed and all(_is_free(pool, n) for pool in pools)), needed)
 
 
 def _is_free(started: Started, tokens: int) -> bool:

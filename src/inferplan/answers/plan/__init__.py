@@ -4,6 +4,7 @@ import os
 from collections.abc import Callable, Iterable
 from concurrent.futures import Executor
 from dataclasses import replace
+from typing import Any
 
 from inferplan import checks, units
 from inferplan.answers.plan.candidates import Choices, Spares
@@ -22,6 +23,7 @@ from inferplan.formats import KvFormat, WeightFormat, kv_format, weight_format
 from inferplan.models import Model, load_model
 from inferplan.notes import setting
 from inferplan.profiles import Profile, load_profile
+from inferplan.settings import checked
 from inferplan.workloads import SLO, Workload
 
 __all__ = ["Option", "Plan", "RuledOut", "plan", "write_csv"]
@@ -64,12 +66,19 @@ def plan(
     draft_model: Model | PathLike | None = None,
     acceptance_length: float | None = None,
     text_kind: str | None = None,
+    disaggregate: bool | None = None,
+    network_gb_s: float | None = None,
+    ram_cache_gib: float = 0.0,
+    ram_cache_gb_s: float | None = None,
+    disk_cache_gib: float = 0.0,
+    disk_cache_gb_s: float | None = None,
 ) -> Plan:
     """The cheapest fleet on each of the `top` cheapest cards, plus the cheapest that is well measured and the cheapest
     that changes no precision. The same arguments always give the same result, with any `executor`.
 
     A model's own MTP head is tried too, and the cheapest fleet without it is also listed. `speculative` is "off", or a
-    method for every option to use.
+    method for every option to use. Separate prefill and decode pools are listed where they save 10%, unless
+    `disaggregate` forces or forbids them.
 
     The target holds with `spare` replicas and `spare_machines` whole machines out of service, all at once.
     `tokens_per_day` counts input and output, and replaces the workload's load. `budget_usd` is for a month, or for a
@@ -89,7 +98,7 @@ def plan(
     engine = None if engine is None else engine_name(engine)
     if engine_version is not None:
         load_engine(engine or "vllm", engine_version)
-    settings = {
+    settings: dict[str, Any] = {
         "engine": engine,
         "engine_version": engine_version,
         "max_model_len": None if max_model_len is None else units.tokens("max_model_len", max_model_len, low=2),
@@ -97,6 +106,10 @@ def plan(
         "reuse": reuse,
         "profile": None if profile is None else load_profile(profile),
     }
+    caches = {"ram_cache_gib": ram_cache_gib, "ram_cache_gb_s": ram_cache_gb_s}
+    caches |= {"disk_cache_gib": disk_cache_gib, "disk_cache_gb_s": disk_cache_gb_s}
+    settings |= {key: checked(key, value) for key, value in caches.items() if value is not None}
+    _check_pools(checked("disaggregate", disaggregate), workload, engine)
     purchase_usd = _optional("purchase_usd", purchase_usd, 0, 1e9)
     usd_per_kwh = checks.real("usd_per_kwh", usd_per_kwh, 0, 100)
     lifetime_years = checks.real("lifetime_years", lifetime_years, 0.1, 100)
@@ -127,7 +140,9 @@ def plan(
             discount=checks.real("discount", discount, 0, 0.99),
             ownership=None if purchase_usd is None else Ownership(purchase_usd, usd_per_kwh, lifetime_years),
         ),
-        choices=Choices(*formats, settings, router, spares, drafts),
+        choices=Choices(
+            *formats, settings, router, spares, drafts, checked("network_gb_s", network_gb_s), disaggregate
+        ),
         presentation=Presentation(peak, _api_price(api_price), _path(model) or name_of(loaded), _path(profile)),
         margin=checks.real("margin", margin, 0, 10),
         budget_usd=_optional("budget_usd", budget_usd, 0.01, 1e15),
@@ -149,6 +164,15 @@ def _load(workload: Workload, slo: SLO, tokens_per_day: int | str | None, peak: 
         message = f"{setting('deadline_h')} is for a job: give {setting('requests')}, without a rate or users"
         raise InferplanError(message, argument="deadline_h")
     return workload
+
+
+def _check_pools(disaggregate: bool | None, workload: Workload, engine: str | None) -> None:
+    if disaggregate and workload.is_job:
+        message = f"{setting('disaggregate')} is for a service: give {setting('rate')} or {setting('users')}"
+        raise InferplanError(message, argument="disaggregate")
+    if disaggregate and engine and load_engine(engine).hand_off is None:
+        message = f"{load_engine(engine).title} has no separate prefill pool; vLLM, SGLang and TensorRT-LLM do"
+        raise InferplanError(message, argument="disaggregate")
 
 
 def _path(given: object) -> str | None:

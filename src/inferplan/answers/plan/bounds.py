@@ -37,7 +37,6 @@ class Bound:
     running: int
     sequences: int
     budget: int
-    slowness: tuple[float, ...]  # figures by which variants compare; less is better in each
     unqueued: float = 0.0  # `likely`, less the users who could wait for ever where no limit stops that
 
 
@@ -67,14 +66,26 @@ def bounds_of(candidate: Candidate, demand: Demand) -> list[Bound]:
 
 
 def bound_at(candidate: Candidate, demand: Demand, budget: int, slowdown: float) -> Bound:
+    spec = _with_budget(candidate, budget, slowdown)
+    return _bound(SteadyState(spec, demand.mean), _pace(spec.limits, demand), demand, budget, spec.limits.max_num_seqs)
+
+
+def slowness_of(candidate: Candidate, demand: Demand, budget: int) -> tuple[float, ...]:
+    """Figures by which variants compare. Less is better in each."""
+    formula = SteadyState(_with_budget(candidate, budget, demand.slowdown), demand.mean)
+    times = (time(batch) for batch in _COMPARED_BATCHES for time in (formula.tpot_s, formula.prompt_s))
+    return -formula.pool_holds, *times
+
+
+def _with_budget(candidate: Candidate, budget: int, slowdown: float) -> ReplicaSpec:
+    """And with as many sequences as are worth allowing."""
     started = candidate.started
     deployment = started.deployment
     lanes = started.limits.max_batched_tokens // started.settings.max_batched_tokens
     most_sequences = min(_MOST_LOCAL_SEQUENCES if deployment.stack.engine.local else _MOST_SEQUENCES, budget)
     most_sequences = min(most_sequences, deployment.most_sequences) * deployment.attention_dp
     limits = replace(started.limits, max_num_seqs=most_sequences, max_batched_tokens=budget * lanes)
-    formula = SteadyState(replace(candidate.spec(slowdown), limits=limits), demand.mean)
-    return _bound(formula, _pace(limits, demand), demand, budget, most_sequences)
+    return replace(candidate.spec(slowdown), limits=limits)
 
 
 def most_at_any_depth(candidate: Candidate, demand: Demand) -> float:
@@ -168,7 +179,7 @@ def _bound(formula: SteadyState, pace: _Pace, demand: Demand, budget: int, most_
     running = formula.largest(holds)
     sequences = min(_sequences(formula, demand), most_sequences)
     if not running:
-        return Bound(0.0, 0.0, 0, sequences, budget, ())
+        return Bound(0.0, 0.0, 0, sequences, budget)
     if workload.is_job and slo.tok_s and running < min(formula.most_running, workload.count):
         # A job always has requests waiting, so only the batch limit can keep each one fast.
         sequences = min(sequences, max(1, int(0.8 * running)))
@@ -182,9 +193,7 @@ def _bound(formula: SteadyState, pace: _Pace, demand: Demand, budget: int, most_
     if workload.users:
         most = _users(running, most, demand)
         likely = running * likely / formula.rate(running) + likely * workload.think_s
-    times = (time(batch) for batch in _COMPARED_BATCHES for time in (formula.tpot_s, formula.prompt_s))
-    slowness = (-formula.pool_holds, *times)
-    return Bound(most, most if math.isinf(most) else likely, running, sequences, budget, slowness, likely)
+    return Bound(most, most if math.isinf(most) else likely, running, sequences, budget, likely)
 
 
 def _sequences(formula: SteadyState, demand: Demand) -> int:

@@ -1,7 +1,7 @@
 """The ways to run a model on the machines on offer: a card, a layout and formats, each found once for all shops."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -13,6 +13,7 @@ from inferplan.engines import support
 from inferplan.errors import InferplanError
 from inferplan.formats import kv_format, weight_format
 from inferplan.hardware import Hardware
+from inferplan.hardware.topology import topology_of
 from inferplan.models import Model
 from inferplan.notes import Note, embed
 from inferplan.physics import Cost, Started, set_up
@@ -38,7 +39,7 @@ class Fleet(NamedTuple):
 
 
 class Spares(NamedTuple):
-    """What may be out of service at once. Of bare cards, a machine is those of one replica."""
+    """What may be out of service at once. A machine takes with it all that one replica spans."""
 
     replicas: int = 0
     machines: int = 0
@@ -74,11 +75,15 @@ class Candidate:
     def gpus(self) -> int:
         return self.started.deployment.gpus_per_replica
 
+    def instances_of(self, machine: Hardware) -> int:
+        """So many are bought together, for one replica to span. The next two figures are for all of them."""
+        return -(-self.gpus // (machine.count or 1))
+
     def replicas_on(self, machine: Hardware) -> int:
-        return (machine.count or self.gpus) // self.gpus
+        return max(1, (machine.count or 1) // self.gpus)
 
     def usd_per_hour_of(self, machine: Hardware) -> float:
-        return (machine.usd_per_hour or 0) * (1 if machine.count else self.gpus)
+        return (machine.usd_per_hour or 0) * self.instances_of(machine)
 
     def fleet(self, machine: Hardware, working: int) -> Fleet:
         """The fewest of these machines that keep so many replicas working, filled up."""
@@ -87,7 +92,7 @@ class Candidate:
         paid = in_service + spares.machines
         return Fleet(
             usd_per_hour=round(self.usd_per_hour_of(machine) * paid, 9),
-            instances=paid * (1 if machine.count else self.gpus),
+            instances=paid * self.instances_of(machine),
             replicas=paid * each,
             working=in_service * each - spares.replicas,
             machine=machine,
@@ -121,6 +126,14 @@ class Choices:
     router: str | None
     spares: Spares
     drafts: Drafts | None = None
+    network_gb_s: float | None = None
+    disaggregate: bool | None = None
+
+    def as_required(self) -> "Choices":
+        """With the speculation that every option must have, at its least depth."""
+        if self.drafts is None or not self.drafts.required:
+            return replace(self, drafts=None)
+        return replace(self, settings=self.settings | self.drafts.at(min(self.drafts.depths)))
 
 
 def card_of(machine: Hardware) -> str:
@@ -143,31 +156,35 @@ def candidates_of(
     model: Model, machines: tuple[Hardware, ...], workload: Workload, choices: Choices
 ) -> tuple[list[Candidate], dict[Hardware, Refusal]]:
     """Every candidate, and why each machine that holds none does not. They speculate only if all options must."""
-    drafts = choices.drafts if choices.drafts and choices.drafts.required else None
-    if drafts:
-        choices = replace(choices, settings=choices.settings | drafts.at(min(drafts.depths)))
-    by_card: dict[Hardware, list[Hardware]] = {}
-    for machine in machines:
-        bare = replace(machine, count=None, instance=None, usd_per_hour=None, price_note="", host_ram_gib=None)
-        by_card.setdefault(bare, []).append(machine)
     candidates: list[Candidate] = []
     refusals: dict[Hardware, Refusal] = {}
-    for offered in by_card.values():
-        cheapest = {machine.count: machine for machine in sorted(offered, key=_price, reverse=True)}
-        card = _Card(model, sorted(cheapest.values(), key=_gpus), workload, choices)
+    for offered in by_card(machines):
+        cheapest = {machine.count: machine for machine in sorted(offered, key=price_of, reverse=True)}
+        card = Card(model, sorted(cheapest.values(), key=gpus_of), workload, choices)
         found = list(card.candidates())
-        candidates += [each.standing_for(drafts) for each in found] if drafts else found
+        candidates += found
         least = min((each.started.deployment.gpus_per_replica for each in found), default=math.inf)
-        too_small = [machine for machine in offered if _gpus(machine) < least]
+        too_small = [machine for machine in offered if gpus_of(machine) < least]
         if too_small:
-            refusal = card.refusal(max(too_small, key=_gpus))
+            refusal = card.refusal(max(too_small, key=gpus_of))
             refusals |= dict.fromkeys(too_small, refusal)
     return candidates, refusals
 
 
-class _Card:
+def by_card(machines: Iterable[Hardware]) -> list[list[Hardware]]:
+    groups: dict[Hardware, list[Hardware]] = {}
+    for machine in machines:
+        bare = replace(machine, count=None, instance=None, usd_per_hour=None, price_note="", host_ram_gib=None)
+        groups.setdefault(bare, []).append(machine)
+    return list(groups.values())
+
+
+class Card:
+    """The formats and layouts of a model on machines that have the same GPU."""
+
     def __init__(self, model: Model, machines: list[Hardware], workload: Workload, choices: Choices) -> None:
-        self._model, self._machines, self._workload, self._choices = model, machines, workload, choices
+        self._model, self._machines, self._workload = model, machines, workload
+        self._choices = choices.as_required()
         self._error = ""
         self._stacks = list(self._formats())
 
@@ -175,16 +192,26 @@ class _Card:
         for stack in self._stacks:
             least = None
             for gpus in self._sizes(stack):
-                machines = tuple(machine for machine in self._machines if _gpus(machine) >= gpus)
+                machines = tuple(machine for machine in self._machines if gpus_of(machine) >= gpus)
                 for layout in self._layouts(stack, gpus, pipelines=least is None or gpus <= 2 * least):
                     started = self._start(stack, machines[0], layout)
                     if started and not started.problem:
                         least = least or gpus
-                        yield Candidate(started, machines, self._choices.spares)
+                        yield Candidate(started, machines, self._choices.spares, self._choices.drafts)
+
+    def spanning(self, machine: Hardware, count: int) -> Iterator[Candidate]:
+        """Replicas that take so many of this machine."""
+        gpus = count * gpus_of(machine)
+        for stack in self._stacks:
+            if not stack.stack.engine.local and _holds_layers(stack, gpus):
+                for layout in self._spanning_layouts(stack, machine, gpus):
+                    started = self._start(stack, machine, layout)
+                    if started and not started.problem:
+                        yield Candidate(started, (machine,), self._choices.spares, self._choices.drafts)
 
     def refusal(self, machine: Hardware) -> Refusal:
         """From the closest that it comes to fitting."""
-        gpus = _gpus(machine)
+        gpus = gpus_of(machine)
         tries = [
             self._start(stack, machine, layout)
             for stack in self._stacks
@@ -238,16 +265,18 @@ class _Card:
         return stack.replace(engine=stack.engine, weights=stack.weights, kv=stack.kv, memory_fraction=fraction)
 
     def _sizes(self, stack: Deployment) -> list[int]:
-        """The GPU counts on offer whose memory is at least that of the weights in the layers."""
-        stored, most = stack.stored, _gpus(self._machines[-1])
-        layer_gib = (sum(part.bytes for part in stack.dense_parts) + stored.experts.bytes) / units.GIB
-        sizes = sorted({*_GPUS_PER_REPLICA, *map(_gpus, self._machines)})
-        return [gpus for gpus in sizes if gpus <= most and gpus * stack.hardware.memory_gib > layer_gib]
+        """The GPU counts on offer that might hold it."""
+        most = gpus_of(self._machines[-1])
+        sizes = sorted({*_GPUS_PER_REPLICA, *map(gpus_of, self._machines)})
+        return [gpus for gpus in sizes if gpus <= most and _holds_layers(stack, gpus)]
 
-    def _layouts(self, stack: Deployment, gpus: int, *, pipelines: bool) -> Iterator[dict[str, int]]:
+    def _layouts(self, stack: Deployment, gpus: int, *, pipelines: bool) -> Iterator[dict[str, Any]]:
         """Pipelines are for GPUs with no fast link or heads that do not divide, and only to make room."""
         if stack.stack.engine.local:
             yield from [{"tp": 1, "pp": gpus}] if pipelines else []
+            return
+        if gpus > self._machines[-1].gpus_per_machine:
+            yield from self._spanning_layouts(stack, self._machines[-1], gpus)
             return
         splits = [tp for tp in tensor_parallel_sizes(self._model, gpus) if gpus % tp == 0]
         slow_link = pipelines and stack.hardware.link == "pcie"
@@ -258,7 +287,20 @@ class _Card:
             yield {"tp": 1, "pp": 1, "ep": gpus, "attention_dp": gpus}
             yield {"tp": gpus, "pp": 1, "ep": gpus}
 
-    def _start(self, stack: Deployment, machine: Hardware, layout: dict[str, int]) -> Started | None:
+    def _spanning_layouts(self, stack: Deployment, machine: Hardware, gpus: int) -> Iterator[dict[str, Any]]:
+        """A pipeline sends little between machines. The others talk in every layer, which takes a fast network."""
+        each, stated = machine.gpus_per_machine, self._choices.network_gb_s
+        topology, splits = topology_of(machine, stated), tensor_parallel_sizes(self._model, gpus)
+        tp = max(size for size in splits if each % size == 0)
+        layouts = [{"tp": tp, "pp": gpus // tp}]
+        if topology.is_fast and machine.link != "pcie":
+            experts = stack.layer_counts.expert_layers
+            layouts += [{"tp": gpus, "pp": 1, "ep": gpus if experts else 1}] if gpus in splits else []
+            layouts += [{"tp": 1, "pp": 1, "ep": gpus, "attention_dp": gpus}] if experts else []
+        for layout in layouts:
+            yield {**layout, "network_gb_s": stated if gpus > topology.domain_gpus else None}
+
+    def _start(self, stack: Deployment, machine: Hardware, layout: dict[str, Any]) -> Started | None:
         engine = stack.stack.engine
         budget = max(USUAL_BUDGET, least_budget(stack)) if engine.chunked_prefill and not engine.whole_slots else None
         if engine.whole_slots and not stack.max_model_len:
@@ -274,10 +316,11 @@ class _Card:
 
 def with_replicas(deployment: Deployment, replicas: int) -> Deployment:
     """A part of a fleet that ends within a machine pays for its own share of that."""
-    machine = deployment.hardware
-    if machine.count and machine.usd_per_hour and replicas % (each := machine.count // deployment.gpus_per_replica):
-        return deployment.replace(replicas=replicas, usd_per_hour=round(machine.usd_per_hour * replicas / each, 4))
-    return deployment.replace(replicas=replicas)
+    machine, part = deployment.hardware, deployment.replace(replicas=replicas)
+    each = max(1, (machine.count or 1) // deployment.gpus_per_replica)
+    if machine.usd_per_hour and replicas % each:
+        return part.replace(usd_per_hour=round(machine.usd_per_hour * replicas / each, 4))
+    return part
 
 
 def started_for(deployment: Deployment, workload: Workload) -> Started:
@@ -287,11 +330,16 @@ def started_for(deployment: Deployment, workload: Workload) -> Started:
     )
 
 
-def _gpus(machine: Hardware) -> int:
-    """The most that a replica can have."""
+def _holds_layers(stack: Deployment, gpus: int) -> bool:
+    layer_bytes = sum(part.bytes for part in stack.dense_parts) + stack.stored.experts.bytes
+    return gpus * stack.hardware.memory_gib > layer_bytes / units.GIB
+
+
+def gpus_of(machine: Hardware) -> int:
+    """The most that a replica can have without spanning several."""
     alone = machine.link == "none" or machine.unified or machine.stack == "cpu"
     return machine.count or (1 if alone else _BARE_CARDS_PER_MACHINE)
 
 
-def _price(machine: Hardware) -> tuple[float, str]:
+def price_of(machine: Hardware) -> tuple[float, str]:
     return machine.usd_per_hour or 0, machine.label

@@ -1,6 +1,8 @@
 """How many tokens a candidate should draft, chosen by formula so that only one depth is simulated."""
 
+from dataclasses import replace
 from functools import cache
+from typing import TypeVar
 
 from inferplan.answers.plan.bounds import alone, bound_at
 from inferplan.answers.plan.candidates import Candidate, started_for
@@ -9,16 +11,17 @@ from inferplan.answers.plan.speculation import Drafts
 from inferplan.errors import InferplanError
 
 _WORTH_DEEPER = 1.02  # a deeper draft leans harder on the acceptance, so it has to earn its place
+_Candidate = TypeVar("_Candidate", bound=Candidate)
 
 
-def at_best_depth(candidate: Candidate, drafts: Drafts, demand: Demand, guess: int) -> Candidate | None:
+def at_best_depth(candidate: _Candidate, drafts: Drafts, demand: Demand, guess: int) -> _Candidate | None:
     """The depth that carries the most load or, if none meets the target, the fastest. None if it cannot speculate.
 
     Each further token adds less to a round's yield and as much to its cost, so as a rule there is one peak.
     """
 
     @cache
-    def at(depth: int) -> Candidate | None:
+    def at(depth: int) -> _Candidate | None:
         return _at_depth(candidate, drafts, depth, demand)
 
     @cache
@@ -36,7 +39,7 @@ def at_best_depth(candidate: Candidate, drafts: Drafts, demand: Demand, guess: i
     return at(depth)
 
 
-def _at_depth(candidate: Candidate, drafts: Drafts, depth: int, demand: Demand) -> Candidate | None:
+def _at_depth(candidate: _Candidate, drafts: Drafts, depth: int, demand: Demand) -> _Candidate | None:
     """What may not load is tried only on request."""
     base = candidate.started.deployment
     try:
@@ -46,4 +49,4 @@ def _at_depth(candidate: Candidate, drafts: Drafts, depth: int, demand: Demand) 
     if not drafts.required and len(deployment.stack.warnings) > len(base.stack.warnings):
         return None
     started = started_for(deployment, demand.workload)
-    return None if started.problem else Candidate(started, candidate.machines, candidate.spares)
+    return None if started.problem else replace(candidate, started=started, drafts=None)

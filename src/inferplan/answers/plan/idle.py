@@ -34,7 +34,7 @@ def stands_idle(option: Option, peak: float) -> bool:
         return False
     if option.hours:
         return option.binds == "latency" and option.hours < _SHORTEST_JOB_H
-    return option.binds in _LIMITS and option.utilisation * peak < _LEAST_USE
+    return option.binds.partition(",")[0] in _LIMITS and option.utilisation * peak < _LEAST_USE
 
 
 def relief(option: Option, slo: SLO, peak: float, cheapest: _Cheapest) -> Relief | None:

@@ -1,8 +1,10 @@
 """From a fleet that passed to an option that someone can act on."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
 
 from inferplan import units
 from inferplan.answers.evidence import Evidence, evidence_for, unchecked_at_a_rate
@@ -12,9 +14,11 @@ from inferplan.answers.plan.bounds import Bound, bound_at, tuned
 from inferplan.answers.plan.candidates import Candidate, Fleet, precision_changes, started_for
 from inferplan.answers.plan.demand import Demand
 from inferplan.answers.plan.jobs import JobRuns
+from inferplan.answers.plan.pairs import Split, meets_alone
+from inferplan.answers.plan.pools import Pooled
 from inferplan.answers.plan.replay import shown_simulation, simulate_command
 from inferplan.answers.plan.results import Option
-from inferplan.answers.plan.sizing import Sized
+from inferplan.answers.plan.search import Entry
 from inferplan.answers.plan.speculation import acceptance_warning, assumes_acceptance
 from inferplan.answers.simulate import Simulation
 from inferplan.deployment import Deployment
@@ -46,14 +50,53 @@ class Presentation:
         return (self.api_price[0] * workload.input_tokens + self.api_price[1] * workload.output_tokens) / 1e6
 
 
-def option_of(candidate: Candidate, bound: Bound, sized: Sized, demand: Demand, presentation: Presentation) -> Option:
-    fleet, workload = sized.fleet, demand.workload
-    assert fleet is not None
+def option_of(pick: Entry | Pooled, demand: Demand, presentation: Presentation) -> Option:
+    if isinstance(pick, Pooled):
+        return _pooled_option(pick, demand, presentation)
+    candidate, bound, sized = pick.candidate, pick.bound, pick.sized
+    assert sized is not None and sized.fleet is not None
+    fleet = sized.fleet
     replica = tuned(candidate, bound, demand).deployment
     router = sized.router if fleet.replicas > 1 else demand.routers[0].replace("round-robin", "least-loaded")
     placed = replica.replace(hardware=fleet.machine, memory_gb=replica.memory_gb, router=router)
-    started = started_for(placed, workload)
-    deployment = started.deployment.replace(replicas=fleet.replicas)
+    started = started_for(placed, demand.workload)
+    binds = sized.binds or _binds_by_bound(started, bound, fleet, candidate, demand)
+    at_worst = partial(_slow_usd_per_hour, candidate, bound, fleet, demand)
+    return _option(started, candidate, fleet, binds, at_worst, demand, presentation)
+
+
+def _pooled_option(pooled: Pooled, demand: Demand, presentation: Presentation) -> Option:
+    pair, working = pooled.pair, pooled.working
+    replicas = pooled.started.deployment.replicas
+    fleet = Fleet(pooled.least, pair.instances(working), replicas, working.decode, pair.machine)
+
+    def at_worst(evidence: Evidence, hours: None) -> float | None:
+        """As for a plain fleet, with prefill needing as many more replicas as it is slower."""
+        slowdown = max(_slow_end(evidence), demand.slowdown)
+        sized_for = replace(demand, slo=pair.slo)
+        growth = _growth(pair.decode, pair.bound, sized_for, evidence)
+        if growth is None or not meets_alone(pair.prefill, replace(sized_for, slowdown=slowdown)):
+            return None
+        growths = (slowdown / demand.slowdown, growth)
+        needed = (
+            max(count, math.ceil(_needed(need, count - 1, count) * factor))
+            for count, need, factor in zip(working, pair.needed, growths, strict=True)
+        )
+        return pair.usd_per_hour(Split(*needed))
+
+    return _option(pooled.started, pair.decode, fleet, pooled.binds, at_worst, demand, presentation)
+
+
+def _option(
+    started: Started,
+    candidate: Candidate,
+    fleet: Fleet,
+    binds: str,
+    at_worst: Callable[[Evidence, Any], float | None],
+    demand: Demand,
+    presentation: Presentation,
+) -> Option:
+    workload, deployment = demand.workload, started.deployment.replace(replicas=fleet.replicas)
     hours = None
     if workload.is_job:
         job = JobRuns(started, demand)
@@ -68,7 +111,7 @@ def option_of(candidate: Candidate, bound: Bound, sized: Sized, demand: Demand, 
     if workload.rate is not None:
         evidence = replace(evidence, text=evidence.text + unchecked_at_a_rate(deployment, context_tokens))
     slowdown = _slow_end(evidence)
-    slow_usd_per_hour = _slow_usd_per_hour(candidate, bound, fleet, demand, evidence, hours)
+    slow_usd_per_hour = at_worst(evidence, hours)
     launch = fleet_launch(started.serving(deployment))
     return Option(
         deployment=deployment,
@@ -83,7 +126,7 @@ def option_of(candidate: Candidate, bound: Bound, sized: Sized, demand: Demand, 
         usd_per_m_output=units.usd_per_million(fleet.usd_per_hour, rate * workload.output_tokens),
         full_usd_per_m_output=units.usd_per_million(fleet.usd_per_hour, full_rate * workload.output_tokens),
         utilisation=rate / full_rate,
-        binds=sized.binds or _binds_by_bound(started, bound, fleet, candidate, demand),
+        binds=binds,
         precision_changes=precision_changes(deployment),
         break_even_tokens_per_day=_break_even(fleet, full_rate / presentation.peak, demand, presentation),
         price_note=fleet.machine.price_note,
@@ -142,22 +185,34 @@ def _slow_end(evidence: Evidence) -> float:
 def _slow_usd_per_hour(
     candidate: Candidate, bound: Bound, fleet: Fleet, demand: Demand, evidence: Evidence, hours: float | None
 ) -> float | None:
-    """The fleet grows as an even flow slows down, or as the load at which its tail meets the target falls to the low
-    end of its range, whichever takes more. The margin is there for this, so it counts towards it."""
     slowdown = max(_slow_end(evidence), demand.slowdown)
-    slow = bound_at(candidate, demand, bound.budget, slowdown)
-    if not slow.most:
+    if (growth := _growth(candidate, bound, demand, evidence)) is None:
         return None
     working = fleet.working
     if hours:
         needed = working * hours * slowdown / (demand.slo.deadline_h or math.inf) * (slowdown > demand.slowdown)
     else:
         failing = max(0, candidate.most_working(fleet.usd_per_hour * (1 - 1e-7)))
-        needed = min(working, max(demand.likely_load / bound.likely, failing + 0.5 * (failing > 0)))
-        if math.isfinite(bound.likely):
-            least = evidence.range("capacity", bound_at(candidate, demand, bound.budget, 1.0).likely)[0]
-            needed *= bound.likely / min(slow.likely, least)
+        needed = growth * _needed(demand.likely_load / bound.likely, failing, working)
     return candidate.fleet(fleet.machine, max(working, math.ceil(needed))).usd_per_hour
+
+
+def _growth(candidate: Candidate, bound: Bound, demand: Demand, evidence: Evidence) -> float | None:
+    """The fleet grows as an even flow slows down, or as the load at which its tail meets the target falls to the low
+    end of its range, whichever takes more. The margin is there for this, so it counts towards it. None if no fleet
+    would do."""
+    slow = bound_at(candidate, demand, bound.budget, max(_slow_end(evidence), demand.slowdown))
+    if not slow.most:
+        return None
+    if math.isinf(bound.likely):
+        return 1.0
+    least = evidence.range("capacity", bound_at(candidate, demand, bound.budget, 1.0).likely)[0]
+    return bound.likely / min(slow.likely, least)
+
+
+def _needed(by_formula: float, failing: int, working: int) -> float:
+    """The replicas that the load takes, as a fraction."""
+    return min(working, max(by_formula, failing + 0.5 * (failing > 0)))
 
 
 def _binds_by_bound(started: Started, bound: Bound, fleet: Fleet, candidate: Candidate, demand: Demand) -> str:

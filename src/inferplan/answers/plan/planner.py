@@ -7,14 +7,17 @@ from functools import partial
 
 from inferplan import units
 from inferplan.answers.plan import idle
-from inferplan.answers.plan.bounds import is_late_alone
 from inferplan.answers.plan.candidates import Candidate, Choices, Refusal, candidates_of
 from inferplan.answers.plan.demand import Demand, at_peak, demand_of
+from inferplan.answers.plan.finder import Finder, Found, Pick
 from inferplan.answers.plan.market import Market
 from inferplan.answers.plan.options import Presentation, option_of
+from inferplan.answers.plan.pool_reasons import with_reason
+from inferplan.answers.plan.pools import Pooled
 from inferplan.answers.plan.results import Option, Plan
-from inferplan.answers.plan.search import Entry, Runner, Search
+from inferplan.answers.plan.search import Runner
 from inferplan.answers.plan.shortfalls import looser_targets, misses, ruled_out
+from inferplan.answers.plan.spanning import MOST_MACHINES, Spanning
 from inferplan.answers.plan.speculation import search_notes
 from inferplan.answers.simulate import steady_notes
 from inferplan.engines import load_engine
@@ -45,15 +48,17 @@ class Planner:
     def plan(self) -> Plan:
         self.runner.tell(20, "Finding the layouts that fit")
         demand, peak = self._demand(self.slo), self.presentation.peak
-        candidates, refusals = candidates_of(self.model, self.market.machines, demand.workload, self.choices)
-        budget = self._ceiling(self.budget_usd or math.inf)
+        candidates, refusals, spanning = self._candidates(demand, self.choices)
+        finder = self._finder(demand, self.top, self.budget_usd or math.inf)
         rejects = round(100 * (1 - demand.rejected_share), 9) < self.slo.percentile
-        search = Search([] if rejects else candidates, demand, self.top, budget)
-        listed, plain = self._listed(search)
+        found = finder.find([]) if rejects else finder.find(candidates, spanning.for_speed)
+        search, listed, unspeculating = found.search, found.listed, found.without_speculation
         if listed and self.choices.drafts and self.choices.drafts.required:
-            plain = self._cheapest_plain(demand)
-        found = self._options([*listed, *([plain] if plain else [])], demand)
-        options = tuple(found[entry] for entry in listed)
+            unspeculating = self._unspeculating(finder.without_drafts())
+        has_pools = self.choices.disaggregate or any(isinstance(each, Pooled) for each in listed)
+        unpooled = found.plain[0] if has_pools and found.plain else None
+        made = self._options([*listed, *filter(None, (unspeculating, unpooled))], demand, found)
+        options = tuple(made[each] for each in listed)
         speculates = any(option.deployment.speculation for option in options)
         problem, nearest_slo, nearest = None, None, None
         if rejects:
@@ -62,10 +67,14 @@ class Planner:
             problem = self._nothing_starts(refusals)
         elif not options:
             search.bound_each_card()  # a low budget may have stopped the search before it looked at any
-            problem, nearest_slo, nearest = self._way_out(candidates, search.entries, demand)
+            problem, nearest_slo, nearest = self._way_out(candidates, found, demand)
         cheapest = partial(self._cheapest, candidates)
         relief = idle.relief(options[0], self.slo, self._busiest(demand), cheapest) if options else None
-        set_aside = [] if rejects else ruled_out(self.market.machines, refusals, search, listed)
+        set_aside = (
+            []
+            if rejects
+            else ruled_out(self.market.machines, refusals, search, {each.candidate.card for each in listed})
+        )
         self.runner.tell(0, "Done")
         ignored = (*self.workload.warnings, *self.market.warnings)
         return Plan(
@@ -96,7 +105,8 @@ class Planner:
             ),
             relaxed_slo=relief.slo if relief else None,
             relaxed=relief.option if relief else None,
-            without_speculation=found[plain] if plain and speculates else None,
+            without_speculation=made[unspeculating] if unspeculating and speculates else None,
+            without_pools=made[unpooled] if unpooled else None,
         )
 
     @property
@@ -111,42 +121,37 @@ class Planner:
         reuse, router = choices.settings["reuse"], choices.router
         return demand_of(workload, slo, margin=self.margin, reuse=reuse, router=router, context=self._context)
 
-    def _listed(self, search: Search) -> tuple[list[Entry], Entry | None]:
-        """The entries to list, and the cheapest that does not speculate, if such were tried. Speculation that the
-        user did not ask for comes last, so it changes no fleet that is found without it."""
-        candidates, drafts = list(search.unbounded), self.choices.drafts
-        listed = search.run(self.runner)
-        if drafts is None or drafts.required:
-            return listed, None
-        plain = listed[:1]
-        if plain:  # or else the nearest target may be one that speculation helps to meet
-            candidates = [each for each in candidates if not is_late_alone(each, search.demand)]
-        listed = search.run(self.runner, (each.standing_for(drafts) for each in candidates))
-        if search.top > 1:
-            listed = sorted({*listed, *plain}, key=lambda entry: entry.rank)
-        return listed, next(iter(plain), None)
+    def _candidates(
+        self, demand: Demand, choices: Choices
+    ) -> tuple[list[Candidate], dict[Hardware, Refusal], Spanning]:
+        machines = self.market.machines
+        within, refusals = candidates_of(self.model, machines, demand.workload, choices)
+        spanning = Spanning(self.model, machines, demand.workload, choices, within)
+        across = spanning.for_room()
+        joined = {each.machines[0] for each in across}
+        return [*within, *across], {each: why for each, why in refusals.items() if each not in joined}, spanning
 
-    def _cheapest_plain(self, demand: Demand) -> Entry | None:
+    def _finder(self, demand: Demand, top: int, budget_usd: float) -> Finder:
+        budget = budget_usd / (1 if self.workload.is_job else units.HOURS_PER_MONTH)
+        return Finder(self.market.machines, self.choices, demand, top, budget, self.runner)
+
+    def _unspeculating(self, finder: Finder) -> Pick | None:
         """To show what a method that the user named saves, or wastes."""
-        choices = replace(self.choices, drafts=None)
-        candidates, _ = candidates_of(self.model, self.market.machines, demand.workload, choices)
-        search = Search(candidates, demand, self.top, self._ceiling(self.budget_usd or math.inf))
-        return next(iter(search.run(self.runner)), None)
+        candidates, _, spanning = self._candidates(finder.demand, finder.choices)
+        return next(iter(finder.find(candidates, spanning.for_speed).listed), None)
 
-    def _options(self, entries: list[Entry], demand: Demand) -> dict[Entry, Option]:
-        entries = list(dict.fromkeys(entries))
-        calls = [(entry.candidate, entry.bound, entry.sized, demand, self.presentation) for entry in entries]
+    def _options(self, picks: list[Pick], demand: Demand, found: Found) -> dict[Pick, Option]:
+        rivals = {each: rival for each in picks if isinstance(each, Pooled) and (rival := found.rival_of(each))}
+        picks = list(dict.fromkeys([*picks, *rivals.values()]))
+        calls = [(each, demand, self.presentation) for each in picks]
         options = self.runner.run(option_of, calls, len(calls), "Simulating the options without the margin")
-        return dict(zip(entries, options, strict=True))
+        made = dict(zip(picks, options, strict=True))
+        return made | {each: with_reason(made[each], made[rival]) for each, rival in rivals.items()}
 
     def _cheapest(self, candidates: list[Candidate], slo: SLO, budget_usd: float = math.inf) -> Option | None:
         demand = self._demand(slo)
-        listed, _ = self._listed(Search(candidates, demand, 1, self._ceiling(budget_usd)))
-        return next(iter(self._options(listed, demand).values()), None)
-
-    def _ceiling(self, budget_usd: float) -> float:
-        """In the search's terms."""
-        return budget_usd / (1 if self.workload.is_job else units.HOURS_PER_MONTH)
+        found = self._finder(demand, 1, budget_usd).find(candidates)
+        return self._options(found.listed[:1], demand, found)[found.listed[0]] if found.listed else None
 
     def _busiest(self, demand: Demand) -> float:
         """The load at its busiest, over its mean."""
@@ -169,7 +174,8 @@ class Planner:
                 return problem, slo, option
         return problem, None, None
 
-    def _way_out(self, candidates: list[Candidate], entries: list[Entry], demand: Demand) -> _WayOut:
+    def _way_out(self, candidates: list[Candidate], tried: Found, demand: Demand) -> _WayOut:
+        entries = tried.search.entries
         if self.budget_usd and (option := self._cheapest(candidates, self.slo)):
             period = "in all" if self.workload.is_job else "a month"
             problem = (
@@ -177,6 +183,11 @@ class Planner:
                 f"costs {units.usd(option.cost_usd)} {period}."
             )
             return problem, self.slo, option
+        if tried.plain:
+            text = (
+                f"No fleet with separate pools meets the target, though one without does ({setting('disaggregate')})."
+            )
+            return Note("no_pools", text), None, None
         problem = f"The target cannot be met: {misses(entries, demand)}."
         found: list[_WayOut] = []
         for slo in looser_targets(entries, demand):
@@ -200,6 +211,8 @@ class Planner:
             return Note("engine", f"{embed(refusal.reason)}.")
         even = "Even on the largest machine, " if len(refusals) > 1 else "On "
         hint = "" if self.choices.weights else " Fewer bits are tried only on request, such as int4 weights."
+        if largest.instance:
+            hint = f" Nor does it fit over {MOST_MACHINES} of them.{hint}"
         return Note("memory", f"{even}{largest.label}, {self.model.name} {embed(refusal.reason)}.{hint}")
 
     def _api_usd(self, options: tuple[Option, ...], demand: Demand) -> float | None:

@@ -7,6 +7,7 @@ from inferplan import settings
 from inferplan.answers.plan.candidates import with_replicas
 from inferplan.answers.plan.demand import Demand
 from inferplan.answers.simulate import Simulation, is_steady_by_default, run_simulation
+from inferplan.deployment import Deployment
 from inferplan.errors import InferplanError
 from inferplan.hardware import Hardware, load_hardware
 from inferplan.models import Model
@@ -42,7 +43,17 @@ def shown_simulation(started: Started, demand: Demand) -> Simulation:
 
 def _simulate(started: Started, part: Scenario, slo: SLO, *, steady: bool) -> Simulation:
     deployment = with_replicas(started.deployment, part.replicas)
+    if part.spec.prefill:
+        deployment = _with_pools(started.deployment, part.spec.prefill.replicas_for(part.replicas), part.replicas)
     return run_simulation(deployment, part.workload, slo, steady=steady, started=started)
+
+
+def _with_pools(fleet: Deployment, prefill: int, decode: int) -> Deployment:
+    """A part of the fleet pays for its share."""
+    part = fleet.replace(replicas=decode, prefill_replicas=prefill)
+    if decode == fleet.replicas:
+        return part
+    return part.replace(usd_per_hour=round((fleet.hourly_usd or 0) * decode / fleet.replicas, 4))
 
 
 def simulate_command(simulation: Simulation, model: str | None, profile: str | None) -> str | None:

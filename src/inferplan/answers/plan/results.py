@@ -122,6 +122,7 @@ class Plan(Tabular, Result):
     relaxed_slo: SLO | None = None
     relaxed: Option | None = None
     without_speculation: Option | None = None  # where an option speculates: the cheapest that does not, if any will do
+    without_pools: Option | None = None  # where an option has separate pools: the cheapest that has none, likewise
 
     def write_csv(self, path: files.PathLike) -> None:
         """One row for each option."""
@@ -157,6 +158,7 @@ def write_csv(path: files.PathLike, plans: Iterable[Plan]) -> None:
 
 _OF_DEPLOYMENT = ("gpus", "replicas", "engine", "weights", "kv", "tp", "pp", "ep", "attention_dp")
 _OF_SPECULATION = ("speculative", "speculative_tokens", "acceptance_length")
+_OF_POOLS = tuple(f"prefill_{name}" for name in ("replicas", "tp", "pp", "ep", "attention_dp"))
 _OF_OPTION = (
     *("usd_per_hour", "usd_per_month", "total_usd", "hours", "slow_usd_per_hour", "slow_total_usd"),
     *("usd_per_m_output", "full_usd_per_m_output", "utilisation", "break_even_tokens_per_day", "binds"),
@@ -165,7 +167,7 @@ _LATENCIES = tuple(f"{name}_{rank}" for name in ("ttft_ms", "tpot_ms", "e2e_ms")
 _COLUMNS = (
     *("target", "rank", "instance", "instances", "gpu", *_OF_DEPLOYMENT, *_OF_OPTION, *_LATENCIES),
     *("slo_attainment", "evidence", "precision_changes", "price_note", "launch_command", "format_version"),
-    *(*_OF_SPECULATION, "assumes_acceptance"),
+    *(*_OF_SPECULATION, "assumes_acceptance", *_OF_POOLS),
 )
 
 
@@ -173,7 +175,7 @@ def _row(option: Option) -> dict[str, object]:
     simulation = option.simulation
     return {
         **vars(option),
-        **{name: getattr(option.deployment, name) for name in (*_OF_DEPLOYMENT, *_OF_SPECULATION)},
+        **{name: getattr(option.deployment, name) for name in (*_OF_DEPLOYMENT, *_OF_SPECULATION, *_OF_POOLS)},
         **{name: getattr(getattr(simulation, name[:-4]), name[-3:], None) for name in _LATENCIES},
         "format_version": FORMAT_VERSION,
         "gpu": option.deployment.hardware.name,

@@ -2,13 +2,14 @@
 cost says that it could still be listed."""
 
 import math
+import operator
 from collections.abc import Callable, Iterable
 from concurrent.futures import Executor
 from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
 
 from inferplan.answers.evidence import evidence_for
-from inferplan.answers.plan.bounds import Bound, bounds_of, most_at_any_depth
+from inferplan.answers.plan.bounds import Bound, bounds_of, most_at_any_depth, slowness_of
 from inferplan.answers.plan.candidates import Candidate, precision_changes
 from inferplan.answers.plan.demand import Demand
 from inferplan.answers.plan.depth import at_best_depth
@@ -35,6 +36,7 @@ class Entry:
     groups: tuple[str, ...]  # the cheapest of each group is listed, whatever its rank
     sized: Sized | None = None
     tried_up_to: float = -math.inf  # the ceiling when it was last sized
+    _slowness: tuple[float, ...] = ()
 
     @property
     def rank(self) -> tuple[float, tuple[int, ...]]:
@@ -48,12 +50,16 @@ class Entry:
     def confirmed(self) -> bool:
         return bool(self.sized and self.sized.confirmed)
 
-    def dominates(self, other: "Entry") -> bool:
+    def dominates(self, other: "Entry", demand: Demand) -> bool:
         """Whether it has the same GPUs, as large a pool and steps as quick, so that the other needs as many."""
         ours, theirs = self.candidate, other.candidate
         same = ours.gpus == theirs.gpus and self.bound.budget == other.bound.budget and ours.card == theirs.card
         same = same and ours.started.deployment.speculative_tokens == theirs.started.deployment.speculative_tokens
-        return same and all(a <= b for a, b in zip(self.bound.slowness, other.bound.slowness, strict=True))
+        return same and all(map(operator.le, self.slowness(demand), other.slowness(demand)))
+
+    def slowness(self, demand: Demand) -> tuple[float, ...]:
+        self._slowness = self._slowness or slowness_of(self.candidate, demand, self.bound.budget)
+        return self._slowness
 
 
 @dataclass
@@ -225,7 +231,7 @@ class Search:
         if sized is None or self.demand.workload.is_job or (slo.tok_s and not (slo.ttft_ms or slo.e2e_s)):
             return
         for other in self.entries:
-            if other.least < sized.least and not other.confirmed and entry.dominates(other):
+            if other.least < sized.least and not other.confirmed and entry.dominates(other, self.demand):
                 fleet = other.candidate.cheapest(sized.fewest)
                 other.least = math.inf if math.isinf(sized.least) else fleet.usd_per_hour
                 proposed = fleet if other.passed and math.isfinite(other.least) else None

@@ -22,11 +22,11 @@ _HEADROOMS = (1.15, 1.5, 2.0, 3.0, 5.0)
 
 
 def ruled_out(
-    machines: tuple[Hardware, ...], refusals: dict[Hardware, Refusal], search: Search, listed: list[Entry]
+    machines: tuple[Hardware, ...], refusals: dict[Hardware, Refusal], search: Search, shown: set[str]
 ) -> list[RuledOut]:
-    """Machines that hold no replica, and cards that have no option."""
+    """Machines that hold no replica, and cards other than those `shown`."""
     search.bound_each_card()
-    demand, shown = search.demand, {entry.candidate.card for entry in listed}
+    demand = search.demand
     by_card: dict[str, list[Entry]] = defaultdict(list)
     for entry in search.entries:
         by_card[entry.candidate.card].append(entry)
