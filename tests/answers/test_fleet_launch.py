@@ -249,6 +249,16 @@ def test_the_terminal_shows_each_command_under_where_it_runs():
     assert re.search(r"Replica, node 2 of 2, on machine 2\n +vllm serve .* --node-rank 1 ", out)
 
 
+def test_a_plan_counts_its_commands_at_first_and_lists_them_on_request(tmp_path):
+    asked = "plan llama-3.1-8b --on 4xh100 --rate 2 --input 500 --output 20 --tier async --top 1 --disaggregate"
+    listed = run(f"{asked} --json").json["options"][0]["launch_commands"]
+    assert {each["role"] for each in listed} == {"prefill", "decode", "router"}
+    short, full = run(asked, "--compose", str(tmp_path / "c.yaml")).out, run(f"{asked} --all").out
+    assert f"takes {len(listed)} commands" in short
+    assert all(each["command"] in full and each["command"] not in short for each in listed)
+    assert len(yaml.safe_load((tmp_path / "c.yaml").read_text(encoding="utf-8"))["services"]) == len(listed)
+
+
 # The files
 
 
