@@ -23,7 +23,7 @@ QUICK = {
 
 
 def visit(page, name, **changes):
-    page.goto(f"/{name}?{urlencode(QUICK[name] | changes)}")
+    page.goto(f"/{name}?{urlencode(QUICK.get(name, {}) | changes)}")
     settled(page)
 
 
@@ -253,7 +253,9 @@ def test_every_page_fits_a_phone_and_names_its_controls(browser, ui):
 def test_a_page_has_one_field_for_each_setting_of_its_command(page, name):
     visit(page, name)
     fields = page.locator("[data-field]").evaluate_all("(fields) => fields.map((each) => each.dataset.field)")
-    keys = [each.key for each in import_module(f"inferplan.questions.{name}").SETTINGS if each.key != "profile"]
+    off_the_page = ("profile", "end", "token_env", "timeout_s")  # a file, and the settings of an address
+    off_the_page += ("requests",) * (name == "capacity")  # which has no effect there
+    keys = [each.key for each in import_module(f"inferplan.questions.{name}").SETTINGS if each.key not in off_the_page]
     assert sorted(field for field in fields if field in keys) == sorted(keys)
 
 

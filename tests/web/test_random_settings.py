@@ -57,7 +57,7 @@ BY_KEY = {
 FRONTS_ONLY = {
     *("bandwidth_gb_s", "tflops_16", "tflops_8", "stack", "memory_gb", "preset", "tier", "prices", "api_price"),
     *("trace_model", "columns", "time_unit", "speed", "start_s", "duration_s", "spread_ticks"),
-    *("metrics", "before", "window", "labels"),
+    *("metrics", "before", "window", "labels", "command"),
     *("tokens_per_day", "usd_per_kwh", "lifetime_years"),
 }
 
