@@ -23,7 +23,7 @@ _LOSSES: dict[str, dict[str, tuple[float, float]]] = {
     "serving": {"tpot_ms": (0.15, 0.7), "ttft_ms": (0.25, 2.0), "output_tok_s": (0.2, 4.0)},
     "open-loop": {"tpot_ms": (0.1, 1), "ttft_ms": (0.15, 1), "tpot_tail_ms": (0.1, 0.2), "ttft_tail_ms": (0.25, 0.6)},
     "speculative": {"speedup": (0.1, 1), "tpot_ms": (0.15, 0.7)},
-    "pools": {"tpot_ms": (0.15, 1.75)},
+    "pools": {"tpot_ms": (0.15, 1.25), "ttft_ms": (0.25, 0.25)},
     "local": {"decode_tok_s": (0.1, 1), "prefill_tok_s": (0.2, 1)},
     "memory": {"weights_gib": (0.01, 1), "kv_gib": (0.01, 1)},
 }
@@ -125,9 +125,9 @@ def _part(kind: str, rows: list[int], constants: Constants, priors: dict[str, Pr
         problem = _LinearProblem(figures, constants, tuple(priors), _NUDGES[kind])
     else:
         recorded = zip(rows, executor.map(partial(_record, constants), rows, chunksize=16), strict=True)
-        mixes = {row: mix for row, mix in recorded if mix}
-        figures = [(row, figure.metric) for row, mix in mixes.items() for figure in mix.figures]
-        problem = Problem(list(mixes.values()), constants, tuple(priors))
+        mixes = [(row, pool) for row, mix in recorded if mix for pool in (mix, mix.prefill) if pool]
+        figures = [(row, figure.metric) for row, mix in mixes for figure in mix.figures]
+        problem = Problem([mix for _, mix in mixes], constants, tuple(priors))
         leverages = np.array([figure.leverage for figure in problem.figures])
     scales = np.array([_LOSSES[published()[row].kind][metric][0] for row, metric in figures])
     return _Part(problem, priors, figures, _weights(figures), scales / leverages)
@@ -173,8 +173,7 @@ def _cross_validate(
     part: _Part, folds: list[tuple[str, Floats, Constants]], executor: Executor
 ) -> dict[tuple[int, str], float]:
     """A run at a rate is simulated again, since its schedule depends on the constants, and so is a speculative one,
-    since it rests on the serving constants too, and one on pools, whose first token is not fitted. Others keep their
-    schedules."""
+    since it rests on the serving constants too, and one on pools, whose queues do. Others keep their schedules."""
     predictions, again = {}, {}
     for _, fold, constants in folds:
         errors = part.problem.errors(np.log([constants[name] for name in part.priors]))

@@ -14,6 +14,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from inferplan.answers.simulate import Simulation
 from inferplan.calibration.counting import LATENCIES
 from inferplan.calibration.measurements import Case
 from inferplan.physics import Cost, Started
@@ -48,6 +49,7 @@ class Mix:
     cost: Cost
     steps: Floats  # a row for each typical step: the fields of Batch, then those of Attended
     figures: tuple[Figure, ...]
+    prefill: "Mix | None" = None  # of the other pool, where this one is of replicas that only decode
 
 
 def record(case: Case) -> Mix | None:
@@ -77,10 +79,11 @@ def _serving_mix(case: Case) -> Mix | None:
     slowdown, leverage = _matching_slowdown(case, started)
     turns: list[StepRun] = []
     run = case.run(started, slowdown, turns.append)
-    outcomes, names = run.per_request(), LATENCIES
-    if case.deployment.prefill_replicas:
-        # A mix is of one replica's steps, and only the time between tokens is all the decode pool's.
-        turns, names = [turn for turn in turns if turn.replica < case.deployment.replicas], ("tpot_ms",)
+    outcomes, names, prefill = run.per_request(), LATENCIES, None
+    if started.prefill and run.completed:
+        decoders = case.deployment.replicas
+        prefill = _prefill_mix(case, started.prefill.cost, [turn for turn in turns if turn.replica >= decoders], run)
+        turns, names = [turn for turn in turns if turn.replica < decoders], ("tpot_ms",)
     predicted_ms = {name: ms for name in names if case.measured.get(name) and (ms := counting.figure(outcomes, name))}
     shares = {name: counting.shares(outcomes, name) for name in predicted_ms}
     if not run.completed:
@@ -102,7 +105,15 @@ def _serving_mix(case: Case) -> Mix | None:
     if (tok_s := case.measured.get("output_tok_s")) and "rate" not in case.load:
         seconds = run.duration_s * run.output_tok_s / tok_s
         figures.append(Figure("output_tok_s", seconds, run.duration_s, weights[-1], {}))
-    return Mix(started.cost, steps, tuple(figures)) if figures else None
+    return Mix(started.cost, steps, tuple(figures), prefill) if figures else None
+
+
+def _prefill_mix(case: Case, cost: Cost, turns: list[StepRun], run: Simulation) -> Mix:
+    """The first token is taken to come later in proportion as the prefill pool works longer."""
+    assert run.ttft_ms is not None
+    steps, weights = _typical_steps(cost, turns, np.ones((2, len(turns))))
+    figure = Figure("ttft_ms", case.measured["ttft_ms"] / 1000, run.ttft_ms.mean / 1000, weights[0], {})
+    return Mix(cost, steps, (figure,))
 
 
 def _matching_slowdown(case: Case, started: Started) -> tuple[float, float]:

@@ -105,6 +105,7 @@ class Rates:
     link_small: float
     pcie_crowding: float
     all_to_all_latency: float
+    prompt_all_to_all: float
     network_us: float
     network_share: float
     step_us: float
@@ -115,6 +116,7 @@ class Rates:
     sparse_layer_us: float
     normed_layer_us: float
     kernel: float
+    recurrent_verify_us: float
     sequence_us: float
     host_us: float
     host_sequence_us: float
@@ -130,14 +132,17 @@ def terms(sizes: Sizes, rates: Rates, batch: Batch) -> Terms:
     host_us = sizes.waits_for_host * (rates.host_us + sequences * rates.host_sequence_us)
     # Both a layer's fixed time on the GPU and the host's time to launch it go by its number of kernels.
     launch_us = layers_us * rates.launch * (1 + (tokens <= sizes.graphed_tokens) * (rates.graphed_launch - 1))
+    # A recurrent layer takes a round's tokens one after another.
+    verify_us = (batch.decoding > 0) * (sizes.verified_tokens - 1) * sizes.recurrent_layers * rates.recurrent_verify_us
     starved = 1 + rates.kv_starvation / (sizes.kv_heads * (batch.decoding + 1))
     return Terms(
         _weights_s(sizes, rates, tokens, verified + batch.prompts),
         _experts_s(sizes, rates, batch.expert_tokens),
         _activations_s(sizes, rates, batch, verified),
-        _communication_s(sizes, rates, tokens) + _network_s(sizes, rates, verified, batch.prompt_tokens),
+        _communication_s(sizes, rates, verified, batch.prompt_tokens)
+        + _network_s(sizes, rates, verified, batch.prompt_tokens),
         0.0,
-        (rates.step_us + layers_us * rates.kernel + sequences * rates.sequence_us + host_us) * US,
+        (rates.step_us + layers_us * rates.kernel + verify_us + sequences * rates.sequence_us + host_us) * US,
         starved / (sizes.bytes_per_s * rates.kv_bandwidth),
         1 / (sizes.flops_per_s * rates.decode_attention),
         1 / (sizes.flops_per_s * rates.prefill_attention),
@@ -175,11 +180,12 @@ def _activations_s(sizes: Sizes, rates: Rates, batch: Batch, verified: float) ->
     return moved / sizes.bytes_per_s
 
 
-def _communication_s(sizes: Sizes, rates: Rates, tokens: float) -> float:
+def _communication_s(sizes: Sizes, rates: Rates, verified: float, prompt_tokens: float) -> float:
+    tokens, dispatched = verified + prompt_tokens, verified + prompt_tokens / rates.prompt_all_to_all
     charged = tokens + rates.link_small * smaller(tokens, sizes.small_message_tokens)
     share = rates.link_share / (1 + sizes.pcie_doublings * rates.pcie_crowding)
     latency_us = (sizes.exchanges + sizes.all_to_alls * rates.all_to_all_latency) * rates.link_us
-    return latency_us * US + (charged * sizes.link_s_per_token + tokens * sizes.all_to_all_s_per_token) / share
+    return latency_us * US + (charged * sizes.link_s_per_token + dispatched * sizes.all_to_all_s_per_token) / share
 
 
 def _network_s(sizes: Sizes, rates: Rates, verified: float, prompt_tokens: float) -> float:
@@ -324,7 +330,15 @@ def _recipe(deployment: Deployment) -> Recipe:
     attends_in = ["fp8"] if deployment.stack.kv.bits < 16 and hardware.tflops_8 and chip != "ada" else []
     plain = (
         *("sharpness", "expert_skew", "expert_padding", "expert_edge", "expert_imbalance", "kv_starvation"),
-        *("scan_bytes", "link_small", "pcie_crowding", "all_to_all_latency", "graphed_launch", "layer_us"),
+        *(
+            "scan_bytes",
+            "link_small",
+            "pcie_crowding",
+            "all_to_all_latency",
+            "prompt_all_to_all",
+            "graphed_launch",
+            "layer_us",
+        ),
         *(f"{kind}_layer_us" for kind in ("expert", "latent", "recurrent", "sparse", "normed")),
     )
     return {
@@ -349,6 +363,7 @@ def _recipe(deployment: Deployment) -> Recipe:
         "network_share": (*named("network_share", fabric), "profile.link"),
         "step_us": ("step_us", "profile.layer_time"),
         "kernel": (*factors("kernel", chip, engine), "profile.layer_time"),
+        "recurrent_verify_us": ("recurrent_verify_us", "profile.layer_time"),
         "sequence_us": ("sequence_us", "profile.sequence_time"),
         "host_us": ("host_us", *host, "profile.layer_time"),
         "host_sequence_us": ("host_sequence_us", *host, "profile.sequence_time"),
