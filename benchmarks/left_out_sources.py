@@ -1,5 +1,5 @@
 """Score the runs at a rate and the speculative ones with the reference folder's own scorer, each source with constants
-fitted without it.
+fitted without it. The runs on separate pools have one source, so each GPU is left out instead.
 
 The project's table keeps only the deciles of a run's lengths, and draws its own arrivals. That scorer replays each
 run's own requests where it has them.
@@ -23,11 +23,12 @@ def main(folder):
         constants = constants_without_each("source", executor)
         # No source has both kinds of run.
         constants |= constants_without_each("source", executor, "speculative")
+        constants |= constants_without_each("hardware", executor)
     as_fitted = score.deployment_of
     score.deployment_of = lambda row, **more: as_fitted(
-        row, profile=Profile(_constants=constants[row["source"]]), **more
+        row, profile=Profile(_constants=constants[row["hardware" if row.get("prefill_replicas") else "source"]]), **more
     )
-    for kind in ("open-loop", "small-cards", "speculative"):
+    for kind in ("open-loop", "small-cards", "speculative", "pools"):
         score.report(kind, score.score(kind, folder / "measurements" / f"{kind}.csv"), worst=0)
 
 

@@ -14,8 +14,8 @@ from inferplan.calibration.measurements import METRICS, published
 from inferplan.calibration.scores import scored_runs
 from inferplan.profiles.errors import measured_errors
 
-# The most that the median and the 90th percentile may be, in percent: fitted, then with the model left out, or at a
-# rate with the source. Lower them when a change allows it; never raise them to let one through.
+# The most that the median and the 90th percentile may be, in percent: fitted, then with the model left out, or with what
+# JUDGED_WITHOUT says. Lower them when a change allows it; never raise them to let one through.
 LIMITS = {
     ("serving", "tpot_ms"): ((6.6, 21), (8.4, 24)),
     ("serving", "ttft_ms"): ((19, 74), (21.5, 78)),
@@ -26,11 +26,14 @@ LIMITS = {
     ("open-loop", "ttft_tail_ms"): ((11, 59), (13.5, 62)),
     ("speculative", "speedup"): ((9.3, 27), (10.6, 31.5)),
     ("speculative", "tpot_ms"): ((8.3, 31), (8.7, 34.5)),
+    ("pools", "tpot_ms"): ((10, 26), (11, 35)),
+    ("pools", "ttft_ms"): ((45, 93), (45, 93)),
     ("local", "decode_tok_s"): ((6.5, 26), (8.5, 30)),
     ("local", "prefill_tok_s"): ((7.5, 47), (13.5, 55)),
     ("memory", "weights_gib"): ((0.3, 3), (0.4, 4)),
     ("memory", "kv_gib"): ((0.5, 4), (0.7, 5)),
 }
+JUDGED_WITHOUT = {"open-loop": "source", "pools": "gpu"}
 CAPACITY_LIMIT = (9.8, 50)
 MOST_WRONG_AT_A_RATE = 0.04  # of each kind of verdict
 # The share of measurements that a range holds, with each source left out.
@@ -58,12 +61,13 @@ def off_target(name, share, bounds):
 
 
 def worse_scores(line):
-    judged = ("fitted", "source_left_out" if line.kind == "open-loop" else "model_left_out")
+    judged = ("fitted", f"{JUDGED_WITHOUT.get(line.kind, 'model')}_left_out")
+    ranged = "gpu_left_out" if line.kind == "pools" else "source_left_out"  # pools have only one source
     for metric, ways in line.scores.items():
         name = f"{line.kind} {metric}"
         for way, limit in zip(judged, LIMITS[line.kind, metric], strict=True):
             yield from worse(name, way, ways[way].median, ways[way].p90, limit)
-        if (share := ways["source_left_out"].range_holds) is not None:
+        if (share := ways[ranged].range_holds) is not None:
             yield from off_target(name, share, RANGES_HOLD)
     for way in judged if line.verdicts else ():
         wrong = line.verdicts[way]
