@@ -25,7 +25,7 @@ _WIDTH_PER_TYPICAL_ERROR = 1.9  # of a normal distribution: its 90th percentile 
 _INVERSES = {"tok_s": "tpot_ms", "prefill_tok_s": "ttft_ms", "usd": "output_tok_s", "usd_at_capacity": "capacity"}
 # Means have ranges of their own at a set rate.
 AT_A_RATE = {"tpot_ms": "tpot_at_rate_ms", "ttft_ms": "ttft_at_rate_ms"}
-TTFT_ON_POOLS = "ttft_on_pools_ms"
+ON_POOLS = {"tpot_ms": "tpot_on_pools_ms", "ttft_ms": "ttft_on_pools_ms"}
 # Only serving engines were measured at a rate. Elsewhere these ranges are at least as wide as that of a related mean.
 _RELATED = {"tpot_tail_ms": "tpot_ms", "ttft_tail_ms": "ttft_ms", "capacity": "output_tok_s"}
 # For each range, the errors of a profile that may narrow it, best first. No run at a rate shows a closed loop's waves.
@@ -146,8 +146,7 @@ def evidence_for(deployment: Deployment, context_tokens: float = 0, *, open_loop
     text = _in_words(setup_grade, setup, runs_with, kind) + _of_the_release(releases, runs_with, kind)
     factors = _factors(kind, grade, open_loop)
     if deployment.prefill_replicas:
-        on_pools = measured_errors(kind).factors[grade][TTFT_ON_POOLS]
-        factors = {**factors, **{name: spanning(factors[name], on_pools) for name in ("ttft_ms", "ttft_tail_ms")}}
+        factors = _on_pools(factors, measured_errors(kind).factors[grade])
         text += " Published first tokens on pools are often far later than predicted, partly from warm-up."
     engine, version = deployment.calibrated_as
     if profile and profile.runs and (profile.hardware, profile.engine) == (deployment.hardware.name, engine):
@@ -189,6 +188,12 @@ def _factors(kind: str, grade: str, open_loop: bool) -> Factors:
     unchecked = {name: spanning(serving[name], means[mean]) for name, mean in _RELATED.items()}
     checked = _RELATED if open_loop else ["capacity"]
     return means | unchecked | {name: serving[name] for name in checked if kind == "serving"}
+
+
+def _on_pools(factors: Factors, measured: Factors) -> Factors:
+    """A mean and its tail span the errors of the runs on separate pools too."""
+    means = {name: _RELATED.get(name, name) for name in factors}
+    return {name: spanning(own, measured.get(ON_POOLS.get(means[name], ""), own)) for name, own in factors.items()}
 
 
 def _of_the_release(releases: Mapping[str, str], runs: Mapping[str, int], kind: str) -> str:

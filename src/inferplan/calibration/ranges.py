@@ -7,14 +7,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from inferplan.answers.evidence import AT_A_RATE, GRADES, TTFT_ON_POOLS, grade_of, traits_of
+from inferplan.answers.evidence import AT_A_RATE, GRADES, ON_POOLS, grade_of, traits_of
 from inferplan.calibration.capacities import capacity_errors
 from inferplan.calibration.measurements import TIMES, Measurement, published
 from inferplan.profiles.errors import Factors, MeasuredErrors, spanning
 
 # The percent of errors that lies beyond each end of a range. Errors come in clumps, by source and by model, so these
 # are set for a range to hold about four in five of those of a new one.
-_BEYOND = {"ttft_ms": 7.5, "output_tok_s": 12, "tpot_tail_ms": 11}
+_BEYOND = {"ttft_ms": 7.5, "output_tok_s": 12, "tpot_tail_ms": 11, "capacity": 7.5, ON_POOLS["ttft_ms"]: 16}
 _USUALLY_BEYOND = 9.5
 _ENOUGH_SAMPLES = 100
 # Each grade's range is at least so many times as wide as a well-measured one's. Few runs test the last two, and none
@@ -22,6 +22,7 @@ _ENOUGH_SAMPLES = 100
 _LEAST_WIDENING = {"measured": 1.0, "near": 1.1, "thin": 1.3, "unmeasured": 1.7, "untried": 3.5}
 # Few sources have runs at a rate. The same steps are in the far more numerous closed loops, so their errors count too.
 _NO_NARROWER = {"tpot_at_rate_ms": "tpot_ms", "capacity": "output_tok_s"}
+_NO_NARROWER |= {own: plain for plain, own in ON_POOLS.items()}
 
 LeftOut = Mapping[str, Mapping[tuple[int, str], float]]
 Traits = Mapping[int, Mapping[str, str]]
@@ -40,7 +41,7 @@ class Sample:
 
     @property
     def range_name(self) -> str:
-        names = {"open-loop": AT_A_RATE, "pools": {"ttft_ms": TTFT_ON_POOLS}}.get(published()[self.row].kind, TIMES)
+        names = {"open-loop": AT_A_RATE, "pools": ON_POOLS}.get(published()[self.row].kind, TIMES)
         return names.get(self.metric, self.metric)
 
 
@@ -109,12 +110,13 @@ def _factors(samples: list[Sample]) -> dict[str, Factors]:
     by_name = defaultdict(list)
     for sample in samples:
         by_name[sample.range_name].append(sample)
-    on_pools = [sample.log_ratio for sample in by_name.pop(TTFT_ON_POOLS, ())]
+    on_pools = {name: by_name.pop(name) for name in ON_POOLS.values() if name in by_name}
     bounds = {name: _bounds(its, _BEYOND.get(name, _USUALLY_BEYOND)) for name, its in by_name.items()}
-    if on_pools:
-        # These errors come from the runs' warm-up and unknown limits, whatever the grade.
-        low, high = np.percentile(on_pools, (_USUALLY_BEYOND, 100 - _USUALLY_BEYOND)).tolist()
-        bounds[TTFT_ON_POOLS] = dict.fromkeys(GRADES, (low, high))
+    for name, its in on_pools.items():
+        # These errors come from the runs' warm-up and unknown settings, whatever the grade.
+        beyond = _BEYOND.get(name, _USUALLY_BEYOND)
+        low, high = np.percentile([each.log_ratio for each in its], (beyond, 100 - beyond)).tolist()
+        bounds[name] = dict.fromkeys(GRADES, (low, high))
     factors: dict[str, Factors] = {}
     for grade in GRADES:
         ranges = {
