@@ -4,6 +4,7 @@ import csv
 import json
 import shlex
 from concurrent.futures import ProcessPoolExecutor
+from dataclasses import replace
 from fractions import Fraction
 from functools import cache
 
@@ -11,9 +12,12 @@ import pytest
 from plan_checks import MARGIN, drawn_load, on_target
 
 from inferplan import SLO, Deployment, InferplanError, Workload, plan
+from inferplan.answers.evidence import evidence_for
 from inferplan.cli.app import main
 from inferplan.notes import kind_of
 from inferplan.physics import start
+from inferplan.reports import plan as reports
+from inferplan.reports.model import Section, Table
 from inferplan.trials.parts import Scenario, Size, part_of
 
 P5, P5_USD = "p5.48xlarge", 55.04
@@ -91,9 +95,36 @@ def test_neither_pool_is_far_larger_than_it_has_to_be():
 def test_the_reason_gives_the_saving_and_the_stalls():
     best, plain = pooled_plan().options[0], pooled_plan().without_pools
     (why,) = (note for note in best.notes if kind_of(note) == "why_pools")
-    assert f"save {1 - best.instances / plain.instances:.0%} on {plain.instances} x aws/{P5}" in why
+    assert f"save {1 - best.instances / plain.instances:.0%}: without them it takes {plain.instances} of the" in why
     assert "no prompt stalls decoding" in why
     assert best.simulation.itl_ms.p99 < 1000 / 60 < plain.simulation.itl_ms.p99
+
+
+def test_pools_are_never_the_well_measured_choice():
+    plain = Deployment("deepseek-r1", "8xb200")
+    levels = [evidence_for(each).setup_level for each in (plain, plain.replace(prefill_replicas=1))]
+    assert levels == ["measured", "thin"]
+
+
+def sections(report):
+    return [block for block in report.body if isinstance(block, Section)]
+
+
+def test_tiers_draw_each_fleet_once_and_say_whose_the_pools_are():
+    plans = {"realtime": pooled_plan(), "async": pooled_plan(), "batch": pooled_plan(disaggregate=False)}
+    report = reports.tiers(plans)
+    drawn = [(each.about, len(each.blocks[0].stages)) for each in sections(report) if each.title == "The fleet"]
+    assert drawn == [("for realtime and async", 2), ("for batch", 1)]
+    assert any(text.startswith("For realtime, separate pools save") for text in report.lead)
+
+
+def test_a_long_name_is_said_once_and_a_change_of_precision_is_the_last_column_to_go():
+    name, found = "nebius/gpu-b200-sxm_8gpu-160vcpu-1792gb", pooled_plan()
+    options = tuple(replace(option, instance=name) for option in found.options)
+    section = sections(reports.report(replace(found, options=options, without_pools=None)))[0]
+    (table,) = (block for block in section.blocks if isinstance(block, Table))
+    assert (section.about, table.rows[0][0]) == (f"each on {name}", f"{options[0].instances} instances")
+    assert table.headers[table.drop[-1]].startswith("Weights")
 
 
 def test_pools_that_save_little_are_listed_only_on_request():

@@ -71,7 +71,7 @@ def test_a_suggestion_is_a_command_or_a_button():
 
 
 def option(card, worst_usd, *, changes=(), measured=True):
-    deployment = SimpleNamespace(hardware=SimpleNamespace(name=card), speculation=None)
+    deployment = SimpleNamespace(hardware=SimpleNamespace(name=card), speculation=None, prefill_replicas=0)
     return SimpleNamespace(
         deployment=deployment, slow_cost_usd=worst_usd, precision_changes=changes, well_measured=measured
     )

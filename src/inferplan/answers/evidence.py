@@ -148,6 +148,8 @@ def evidence_for(deployment: Deployment, context_tokens: float = 0, *, open_loop
     if deployment.prefill_replicas:
         factors = _on_pools(factors, measured_errors(kind).factors[grade])
         text += " Published first tokens on pools are often far later than predicted, partly from warm-up."
+        # With so wide a range, a plan must not offer pools as the safe choice.
+        level, setup_level = ("thin" if each == "measured" else each for each in (level, setup_level))
     engine, version = deployment.calibrated_as
     if profile and profile.runs and (profile.hardware, profile.engine) == (deployment.hardware.name, engine):
         level, setup_level, runs = "calibrated", "calibrated", profile.runs

@@ -8,6 +8,7 @@ from dataclasses import replace
 from inferplan import units
 from inferplan.answers.attribution import attributed
 from inferplan.answers.plan import Option, Plan, RuledOut
+from inferplan.answers.plan.pool_reasons import beside
 from inferplan.answers.plan.speculation import acceptance_warning
 from inferplan.notes import Note, kind_of, setting
 from inferplan.reports import deployments, launch, plan_options
@@ -109,7 +110,7 @@ def tiers(plans: Mapping[str, Plan], budget_usd: float = math.inf) -> Report:
         headline=[f"{name} costs ", strong(units.usd(strictest.cost_usd)), f" {period(strictest)}"],
         lead=[
             *(f"{tier} saves {plan_options.saving(option, strictest)}" for tier, option in looser),
-            *_pools(strictest),
+            *(f"For {name.lower()}, {text[0].lower()}{text[1:]}" for text in _pools(strictest)),
             *_speculation(first, f"The {name.lower()} fleet"),
             *_against_the_api(first, f"The {name.lower()} fleet"),
         ],
@@ -118,7 +119,7 @@ def tiers(plans: Mapping[str, Plan], budget_usd: float = math.inf) -> Report:
             *about.alerts,
         ],
         asked=[_load(first), *(("Target", plan.slo.describe()) for plan in plans.values())],
-        body=[table, *_launch(best), *_folded(first, listed)],
+        body=[table, *_diagrams(best), *_launch(best), *_folded(first, listed)],
     )
 
 
@@ -199,9 +200,9 @@ def _speculation(plan: Plan, subject: str) -> Iterator[str]:
     if plain is None:
         yield "No fleet meets these terms without speculation"
     elif plain.cost_usd <= best.cost_usd:
-        yield f"That saves nothing: without it, {fleet(plain)} would do, for {cost(plain)}"
+        yield f"That saves nothing: without it, {beside(plain, best)} would do, for {cost(plain)}"
     else:
-        yield f"Without that it takes {fleet(plain)}, at {cost(plain)}"
+        yield f"Without that it takes {beside(plain, best)}, at {cost(plain)}"
 
 
 def _unranked(plan: Plan, without: str) -> dict[str, Option]:
@@ -264,6 +265,13 @@ def _offer(slo: SLO, option: Option, budget_usd: float = math.inf) -> Suggestion
     return Suggestions(
         [Suggestion(action, f"{fleet(option)}, {cost(option)}{plan_options.with_what(option)}", changes)]
     )
+
+
+def _diagrams(options: Mapping[str, Option]) -> Iterator[Section]:
+    """Tiers that share a fleet share its diagram."""
+    for deployment in dict.fromkeys(option.deployment for option in options.values()):
+        names = [name.lower() for name, option in options.items() if option.deployment == deployment]
+        yield from (replace(each, about=f"for {units.listing(names)}") for each in diagram.sections(deployment))
 
 
 def _launch(options: Mapping[str, Option]) -> Iterator[Block]:

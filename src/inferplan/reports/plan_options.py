@@ -28,6 +28,7 @@ from inferplan.reports.model import (
 from inferplan.reports.wording import caution, optional, tail_ms, tail_name
 
 _LEAST_SAVING = 0.005
+_LONG_NAME = 28  # characters; in every row, it would crowd out the figures
 _MANIFEST_LABELS = {"kubernetes": "Kubernetes file", "compose": "Compose file"}
 
 
@@ -90,13 +91,20 @@ def comparison(title: str, options: Mapping[str, Option], api_usd: float | None)
         "Done in",
     ]
     headers += [f"TTFT\n{tail}", f"tok/s\n{tail}", "Evidence"]
-    rows = [[fleet(option), name, *_cells(option)] for name, option in options.items()]
-    blocks: list[Block] = [Table("Options", headers, rows, "llllllrrrrrl", drop=(2, 11, 3, 10, 9, 7))]
+    said_once = len(first.instance) > _LONG_NAME and all(each.instance == first.instance for each in options.values())
+    fleets = {
+        name: units.plural(option.instances, "instance") if said_once else fleet(option)
+        for name, option in options.items()
+    }
+    rows = [[fleets[name], name, *_cells(option)] for name, option in options.items()]
+    # A saving that comes of lower precision must not look free.
+    drop = (2, 11, 10, 9, 7, 3) if any(each.precision_changes for each in options.values()) else (2, 11, 3, 10, 9, 7)
+    blocks: list[Block] = [Table("Options", headers, rows, "llllllrrrrrl", drop=drop)]
     if len(options) > 1:
-        named = {f"{name}: {fleet(option)}{with_what(option)}": option for name, option in options.items()}
+        named = {f"{name}: {fleets[name]}{with_what(option)}": option for name, option in options.items()}
         description = "The cost of each option. The table below gives the figures."
         blocks.insert(0, Charts(lambda: [Chart("options", option_costs(named, api_usd), description)]))
-    return Section(title, blocks)
+    return Section(title, blocks, f"each on {first.instance}" if said_once else "")
 
 
 def _cells(option: Option) -> list[Text]:

@@ -9,17 +9,24 @@ from inferplan.deployment import Deployment
 from inferplan.notes import Note
 
 _CLEARLY = 1.25  # times as much
+_NOTABLE = 0.01
 
 
 def with_reason(pooled: Option, plain: Option) -> Option:
     saving = 1 - pooled.cost_usd / plain.cost_usd
-    rival = f"{plain.instances:,} x {plain.instance} without"
+    rival = f"{beside(plain, pooled)}, at {units.usd(plain.cost_usd)} a month"
     if saving <= 0:
-        text = f"Separate pools save nothing: {rival} them would do, for {units.usd(plain.cost_usd)} a month."
+        verdict = f"cost {pooled.cost_usd / plain.cost_usd - 1:.0%} more" if saving <= -_NOTABLE else "save nothing"
+        text = f"Separate pools {verdict}: without them it takes {rival}."
     else:
         reasons = "; ".join(_reasons(pooled, plain)) or "each pool is sized for its own work"
-        text = f"Separate pools save {saving:.0%} on {rival} them: {reasons}."
+        text = f"Separate pools save {saving:.0%}: without them it takes {rival}. With them, {reasons}."
     return replace(pooled, notes=(Note("why_pools", text), *pooled.notes))
+
+
+def beside(other: Option, named: Option) -> str:
+    """Another fleet, in a sentence about one whose instance has been named."""
+    return f"{other.instances:,} {'of the same' if other.instance == named.instance else 'x ' + other.instance}"
 
 
 def _reasons(pooled: Option, plain: Option) -> Iterator[str]:
