@@ -143,7 +143,7 @@ def test_each_pool_has_its_own_spares():
     assert replayed(spared, LONG_PROMPTS, SMOOTH, **lost) >= 99
 
 
-def test_users_and_speculation_on_pools():
+def test_users_and_speculation_on_pools(tmp_path):
     workload, slo = Workload(4000, 400, spread=0.5, users=200, think_s=10), SLO(ttft_ms=3000, tok_s=50)
     result = plan("deepseek-r1", workload, slo, hardware="p6-b200.48xlarge", kv="fp8", disaggregate=True, top=1)
     best = result.options[0]
@@ -151,6 +151,8 @@ def test_users_and_speculation_on_pools():
     assert result.without_speculation.deployment.speculative is None
     assert result.without_speculation.cost_usd > best.cost_usd
     assert replayed(best, workload, slo) >= 99
+    best.write_kubernetes(tmp_path / "fleet.yaml")
+    assert "--acceptance-length." in (tmp_path / "fleet.yaml").read_text()
 
 
 def test_the_check_command_gives_the_same_figures(capsys):

@@ -48,6 +48,38 @@ def test_simulate_names_the_pool_that_binds_and_its_advice_meets_the_target():
     assert run(command.removeprefix("  inferplan ")).status == 0
 
 
+@pytest.mark.parametrize(
+    ("lengths", "changes", "rate"), [((8000, 20), {}, 45), ((2000, 20), {"network_gb_s": 0.5}, 12)]
+)
+def test_an_overloaded_part_is_past_its_limit_and_the_last_advice_is_enough(lengths, changes, rate):
+    load = Workload(*lengths, rate=rate, requests=600)
+    before = simulate(POOLS.replace(**changes), load)
+    assert before.overloaded
+    assert before.pools.loads[before.pools.binds] == pytest.approx(rate / before.requests_per_s, rel=0.15)
+    assert not simulate(advice_for(before)[-1].deployment, load).overloaded
+
+
+def test_advice_that_would_leave_it_overloaded_says_so():
+    line = f"simulate {SMALL} --on p5.48xlarge --prefill-replicas 1 --network-gb-s 0.5 --input 2000 --output 20"
+    halved, faster = (
+        run(f"{line} --rate 12 --requests 100").text.split("Keep the KV cache in fp8")[1].split("Use a net")
+    )
+    assert "still too little" in halved and "still too little" not in faster
+
+
+def test_a_layout_left_to_the_default_is_one_that_can_take_a_hand_off():
+    assert Deployment("deepseek-r1", "16xh100").pp == 2
+    pools = Deployment("deepseek-r1", "16xh100", prefill_replicas=1)
+    assert (pools.tp, pools.pp, pools.gpus) == (16, 1, 32) and estimate(pools).fits
+    with pytest.raises(InferplanError, match="cannot hand a KV cache"):
+        pools.replace(pp=2)
+
+
+def test_the_flag_for_pools_of_another_command_leads_to_this_one_s():
+    assert "here that is --prefill-replicas" in run(f"simulate {SMALL} --on 8xh100 --disaggregate").err
+    assert "here that is --disaggregate" in run(f"plan {SMALL} --prefill-replicas 2").err
+
+
 def test_there_is_no_advice_with_room_to_spare_and_none_that_slows_a_slow_stream():
     line = f"simulate {SMALL} --on h100 --replicas 3 --prefill-replicas 1 --input 6000 --output 50 --requests 60"
     easy, slow = run(f"{line} --rate 0.5"), run(f"{line} --rate 9 --tok-s 900")

@@ -1,6 +1,9 @@
 """Under speculative decoding the formulas agree with the simulator, and answers say when it may not pay."""
 
+import re
+
 import pytest
+from command_line import run
 
 from inferplan import Deployment, Workload, estimate, price, simulate
 from inferplan.notes import kind_of
@@ -86,3 +89,42 @@ def test_near_breaking_even_an_answer_says_so(speed_up, verdict):
     on = deployed(acceptance_length=speed_up * round_ms / plain_ms)
     for answer in estimate(on, 200, 1000), simulate(on, Workload(200, 1000, users=1, requests=5)):
         assert [verdict in doubt for doubt in doubts(answer)] == [True] * bool(verdict)
+
+
+def gain(answer):
+    return " ".join(note for note in answer.notes if kind_of(note) == "speed_up")
+
+
+@pytest.mark.parametrize(("users", "depth"), [(1, 1), (16, 1), (96, 5)])
+def test_the_speed_up_and_the_better_depth_are_what_a_run_gives(users, depth):
+    on, load = deployed(speculative_tokens=depth), Workload(200, 400, users=users, requests=max(30, 4 * users))
+    served = simulate(on, load, steady=True)
+    for text in gain(served), gain(estimate(on, 200, 400, batch=users)):
+        better, percent = map(int, re.search(r"speculative_tokens=(\d), tokens would come about (\d+)%", text).groups())
+        changed = simulate(on.replace(speculative_tokens=better), load, steady=True)
+        assert served.tpot_ms.mean / changed.tpot_ms.mean == pytest.approx(1 + percent / 100, rel=0.07)
+        if said := re.search(r"pays: tokens come ([\d.]+) times", text):
+            plain = simulate(on.without_speculation(), load, steady=True)
+            assert plain.tpot_ms.mean / served.tpot_ms.mean == pytest.approx(float(said[1]), rel=0.1)
+        assert said or users > 16
+
+
+def test_the_gain_opens_the_answer_and_a_given_acceptance_holds_at_one_depth():
+    for command in ("estimate", "simulate"):
+        line = f"{command} llama-3.1-8b --on h100 --speculative eagle3 --speculative-tokens 1"
+        text = run(line).text
+        assert text.count("Speculation pays") == 1
+        assert "Speculation pays" in text.partition("First token")[0] and "With --speculative-tokens" in text
+        assert "With --speculative-tokens" not in run(f"{line} --acceptance-length 1.8").text
+
+
+@pytest.mark.parametrize(
+    ("line", "flag"),
+    [
+        ("qwen3.8-27b --on h200 --engine sglang --weights fp8 --speculative mtp --batch 64", "running-requests 64 "),
+        ("llama-3.1-8b --on l40s --input 100 --output 100 --batch 400", "--max-num-seqs 400 --max-num-batched"),
+    ],
+)
+def test_an_estimate_s_command_runs_the_whole_batch(line, flag):
+    text = run(f"estimate {line}").text
+    assert flag in text and "so the command raises the limit" in text

@@ -109,3 +109,10 @@ def test_a_rate_says_what_no_published_run_at_a_rate_has():
     assert "No published run at a rate has SGLang." in text("--on h100 --rate 1 --engine sglang")
     assert "other than NVIDIA's or contexts this long." in text("--on mi300x --rate 1 --input 10k")
     assert "No published run at a rate" not in text("--on h100 --rate 1") + text("--on mi300x --users 2")
+
+
+def test_every_remedy_for_a_comparison_of_routers_still_compares_them():
+    ran = run("simulate llama-3.3-70b --on 4xl4 --tp 1 --rate 1 --requests 10 --output 5 --router all")
+    remedies = [row.removeprefix("  inferplan ") for row in ran.out.splitlines() if row.startswith("  inferplan ")]
+    assert len(remedies) >= 2
+    assert [run(line).status for line in remedies] == [0] * len(remedies)

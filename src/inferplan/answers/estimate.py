@@ -4,10 +4,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from inferplan import checks, settings, units
-from inferplan.answers.break_even import doubts
+from inferplan.answers.break_even import doubts, gain_note
 from inferplan.answers.evidence import Evidence, evidence_for
 from inferplan.answers.remedies import Remedy, remedies_for
-from inferplan.answers.reservation import Reservation, as_launched, reservation_of
+from inferplan.answers.reservation import Reservation, as_launched, limit_for_the_batch, reservation_of
 from inferplan.answers.roofline import Roofline, ceiling_tok_s, explain, roofline_of
 from inferplan.answers.speed import BatchShape, BatchTrial, try_out
 from inferplan.deployment import Deployment
@@ -103,7 +103,7 @@ def estimate(
         evidence=evidence,
         roofline=roofline,
         explanation=explain(trial, roofline, speeds["tpot_ms"]) if speeds else (),
-        notes=(*deployment.notes, *started.notes, *_offloads_itself(trial)),
+        notes=(*deployment.notes, *started.notes, *_offloads_itself(trial), *_speculation_gain(trial)),
         warnings=(*deployment.warnings, *started.warnings, *_fit_warnings(trial), *_speculation_doubts(trial)),
         reservation=reservation_of(as_launched(trial)) if deployment.stack.engine.reserves_kv and not problem else None,
         prefill_pool=_prefill_side(trial),
@@ -174,15 +174,26 @@ def _speculation_doubts(trial: BatchTrial) -> Iterator[Note]:
         yield from doubts(plain.tpot_ms() / trial.tpot_ms(), "at this batch")
 
 
+def _speculation_gain(trial: BatchTrial) -> Iterator[Note]:
+    def tpot_ms(deployment: Deployment) -> float | None:
+        other = try_out(deployment, trial.shape)
+        return None if deployment.speculation and other.problem else other.tpot_ms()
+
+    if not trial.problem:
+        yield from gain_note(trial.started.deployment, tpot_ms, "")
+
+
 def _fit_warnings(trial: BatchTrial) -> Iterator[str]:
     started, shape, deployment = trial.started, trial.shape, trial.started.deployment
     if trial.problem:
         return
-    if shape.batch > started.limits.max_num_seqs and not deployment.stack.engine.reserves_kv:
+    if (limit := limit_for_the_batch(trial)) and not deployment.stack.engine.reserves_kv:
+        is_raised = as_launched(trial) is not started
         yield Note(
             "batch_limit",
-            f"{deployment.stack.engine.title} runs {started.limits.max_num_seqs:,} sequences at once by default; "
-            f"raise {setting('max_num_seqs')} for this batch.",
+            f"{deployment.stack.engine.title} runs {started.limits.max_num_seqs:,} sequences at once by default. This "
+            f"batch needs {setting('max_num_seqs', limit)}, "
+            + ("so the command raises the limit." if is_raised else "which takes more memory than is left."),
         )
     left_gib = started.memory.kv_pool_gib - started.kv_gib(shape.batch, shape.tokens)
     if left_gib < _CLOSE_FIT_GIB and deployment.kv_tokens is None and not deployment.hardware.unified:

@@ -1,5 +1,6 @@
 """What would let a fleet with separate pools carry more. Gains are by formula, for an even flow."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -17,6 +18,7 @@ NEAR_LIMIT = 0.7  # of a part's load; bursts queue long before an even flow woul
 
 _LEAST_GAIN = 1.1
 _GROWTH = 0.25  # of a pool, in one step
+_KEEPS_UP = 0.9  # the load that an overloaded pool is brought down to
 
 Changes = dict[str, Any]
 
@@ -35,7 +37,11 @@ def advice_for(run: Simulation) -> list[Advice]:
     if pools is None or not (run.overloaded or run.slo_met is False or pools.loads[pools.binds] >= NEAR_LIMIT):
         return []
     part = pools.binds
-    options = _for_transfer(deployment) if part == "transfer" else _for_a_pool(deployment, pools.loads, part)
+    options = (
+        _for_transfer(deployment, pools.loads[part])
+        if part == "transfer"
+        else _for_a_pool(deployment, pools.loads, part)
+    )
     found, now = [], _most_per_s(run, deployment)
     for action, changes in options:
         try:
@@ -59,11 +65,12 @@ def _most_per_s(run: Simulation, deployment: Deployment) -> float:
     return deployment.replicas * min(SteadyState(started.spec(), served_request(run.per_request())).pool_rates)
 
 
-def _for_transfer(deployment: Deployment) -> Iterator[tuple[str, Changes]]:
+def _for_transfer(deployment: Deployment, load: float) -> Iterator[tuple[str, Changes]]:
     if deployment.stack.kv.bits > 8:
         yield "Keep the KV cache in fp8, which halves what is sent", {"kv": "fp8", "kv_tokens": None}
     if deployment.hands_off_over_network:
-        gb_s = 4 * min(pool.topology.network_gb_s for pool in (deployment, deployment.prefill_pool) if pool)
+        times = max(4, math.ceil(load / NEAR_LIMIT))
+        gb_s = times * min(pool.topology.network_gb_s for pool in (deployment, deployment.prefill_pool) if pool)
         yield f"Use a network of {gb_s:,.4g} GB/s a machine", {"network_gb_s": gb_s}
 
 
@@ -72,7 +79,8 @@ def _for_a_pool(deployment: Deployment, loads: dict[str, float], part: str) -> I
     if (split := _best_split(deployment, loads)) and deployment.replace(**split).paid_gpus <= deployment.paid_gpus:
         yield f"Run {split['prefill_replicas']:,} prefill and {split['replicas']:,} decode on the same GPUs", split
     key = "prefill_replicas" if part == "prefill" else "replicas"
-    more = max(1, round(_GROWTH * counts[key]))
+    lacking = math.ceil(counts[key] * (loads[part] / _KEEPS_UP - 1)) if loads[part] > 1 else 0
+    more = max(1, round(_GROWTH * counts[key]), lacking)
     yield f"Add {units.plural(more, f'{part} replica')}", counts | {key: counts[key] + more, "usd_per_hour": None}
 
 

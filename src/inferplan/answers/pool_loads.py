@@ -1,5 +1,6 @@
 """How hard each part of a fleet with separate pools works, and which of them binds."""
 
+import math
 from dataclasses import dataclass
 
 from inferplan.physics.replica import ReplicaSpec
@@ -18,7 +19,7 @@ class PoolLoads(Record):
     """The three parts are "prefill", "transfer" and "decode"."""
 
     binds: str  # the part that is nearest its limit
-    loads: dict[str, float]  # of each part: the requests served, over the most that it could pass
+    loads: dict[str, float]  # of each part: the rate of requests over the most that it could pass; above 1 in overload
     busy_shares: dict[str, float]  # of the time
     prefill_peak_kv_share: float
     transfer_ms: Latency  # from the end of a prompt, or from having room for it, until its KV has landed
@@ -27,8 +28,10 @@ class PoolLoads(Record):
     stages_ms: dict[str, float]
 
 
-def pool_loads(run: FleetRun, spec: ReplicaSpec, replicas: int, requests_per_s: float) -> PoolLoads | None:
-    """None without pools, or if no request passed through them."""
+def pool_loads(
+    run: FleetRun, spec: ReplicaSpec, replicas: int, requests_per_s: float, *, overloaded: bool = False
+) -> PoolLoads | None:
+    """None without pools, or if no request passed through them. A fleet that kept up is never past its limit."""
     if run.hand_offs is None:
         return None
     hand_offs, stages_ps = run.hand_offs, run.hand_offs.stages_ps
@@ -36,7 +39,8 @@ def pool_loads(run: FleetRun, spec: ReplicaSpec, replicas: int, requests_per_s: 
     if transfer_ms is None:
         return None
     rates = SteadyState(spec, served_request(run.outcomes)).pool_rates._asdict()
-    loads = {part: min(1.0, requests_per_s / (replicas * rate)) for part, rate in rates.items()}
+    most = math.inf if overloaded else 1.0
+    loads = {part: min(most, requests_per_s / (replicas * rate)) for part, rate in rates.items()}
     return PoolLoads(
         binds=min(rates, key=rates.__getitem__),
         loads=loads,

@@ -1,10 +1,11 @@
-"""The KV cache that a local engine allocates at its start, for both its command and the memory that is shown."""
+"""The replica that an estimate's command starts, and the KV cache that a local engine allocates at its start."""
 
 from bisect import bisect_left
 from dataclasses import dataclass
 from typing import Any
 
 from inferplan.answers.speed import BatchTrial, try_out
+from inferplan.deployment.deployment import MAX_SEQUENCES
 from inferplan.physics import Started
 from inferplan.records import Record
 
@@ -36,8 +37,10 @@ def reservation_of(started: Started) -> Reservation:
 def as_launched(trial: BatchTrial) -> Started:
     """The replica that an estimate's command starts: a slot for each of the batch, with room for longer requests."""
     deployment = trial.started.deployment
-    if not deployment.stack.engine.reserves_kv or trial.problem:
+    if trial.problem:
         return trial.started
+    if not deployment.stack.engine.reserves_kv:
+        return _with_room_for_the_batch(trial)
     slots = deployment.max_num_seqs or trial.shape.batch
     if deployment.layer_counts.recurrent_layers and not deployment.stack.engine.whole_slots:
         slots = min(slots, trial.max_sequences)  # idle slots' states must not crowd out the batch's tokens
@@ -45,6 +48,20 @@ def as_launched(trial: BatchTrial) -> Started:
     if not (deployment.max_model_len or deployment.kv_tokens or deployment.stack.engine.default_contexts):
         changes["max_model_len"] = _roomy_context(trial, slots)
     return try_out(deployment.replace(**changes), trial.shape).started
+
+
+def limit_for_the_batch(trial: BatchTrial) -> int | None:
+    """The `max_num_seqs` that the batch needs, where the engine's default is lower."""
+    batch = trial.shape.batch
+    return -(-batch // trial.started.deployment.attention_dp) if batch > trial.started.limits.max_num_seqs else None
+
+
+def _with_room_for_the_batch(trial: BatchTrial) -> Started:
+    """A higher limit takes memory of its own, so it may not fit."""
+    if (limit := limit_for_the_batch(trial)) is None or limit > MAX_SEQUENCES:
+        return trial.started
+    raised = try_out(trial.started.deployment.replace(max_num_seqs=limit), trial.shape)
+    return trial.started if raised.problem else raised.started
 
 
 def _roomy_context(trial: BatchTrial, slots: int) -> int:

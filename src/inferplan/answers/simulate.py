@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from inferplan import checks, settings, units
-from inferplan.answers.break_even import doubts, speed_ups
+from inferplan.answers.break_even import doubts, gain_at_batch, speed_ups
 from inferplan.answers.evidence import Evidence, evidence_for
 from inferplan.answers.pool_loads import PoolLoads, pool_loads
 from inferplan.deployment import Deployment
@@ -170,7 +170,14 @@ def simulate(
     from inferplan.answers.observed import with_reality_check
 
     workload = workload.sampled(deployment.max_model_len or deployment.model.max_context)
-    return with_reality_check(run_simulation(deployment, workload, slo, steady=steady, slowdown=slowdown))
+    return with_reality_check(_with_gain(run_simulation(deployment, workload, slo, steady=steady, slowdown=slowdown)))
+
+
+def _with_gain(run: Simulation) -> Simulation:
+    if not (run.deployment.speculation and run.tpot_ms):
+        return run
+    gain = gain_at_batch(run._setup.start(), served_request(run.per_request()), max(1, round(run.mean_batch)))
+    return replace(run, notes=(*run.notes, *gain))
 
 
 def is_steady_by_default(workload: Workload) -> bool:
@@ -230,7 +237,9 @@ def _summary(setup: _Setup, started: Started, run: FleetRun, slo: SLO | None) ->
     seconds = duration_s(outcomes, steady=run.steady, users=workload.users, think_s=workload.think_s)
     per_s = 1 / seconds if seconds else 0.0
     open_loop = workload.rate is not None
-    overload = overload_of(outcomes, workload.rate, started.spec(setup.slowdown), setup.deployment.replicas)
+    spec = started.spec(setup.slowdown)
+    overload = overload_of(outcomes, workload.rate, spec, setup.deployment.replicas)
+    asked_per_s = workload.rate * float(done.mean()) if workload.rate else completed * per_s
 
     attainment = met = None
     if slo is not None:
@@ -292,7 +301,7 @@ def _summary(setup: _Setup, started: Started, run: FleetRun, slo: SLO | None) ->
         _outcomes=outcomes,
         _setup=setup,
         _hand_offs=run.hand_offs,
-        pools=pool_loads(run, started.spec(setup.slowdown), deployment.replicas, completed * per_s),
+        pools=pool_loads(run, spec, deployment.replicas, asked_per_s, overloaded=overload is not None),
     )
 
 

@@ -13,12 +13,12 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 from typing import Any, TextIO
 
-from inferplan.cli.spelling import as_flag
 from inferplan.errors import InferplanError
 from inferplan.notes import spelled
 from inferplan.records import plain
 from inferplan.reports.model import Link, Piece, Ranged, Series, Styled, Text, pieces
 from inferplan.reports.wording import accent, bad, caution, quiet, sentence, strong
+from inferplan.settings import as_flag
 
 _PROSE_COLUMNS = 100
 _UNLIMITED_COLUMNS = 10_000

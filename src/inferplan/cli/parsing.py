@@ -31,6 +31,10 @@ _KNOWN_AS = {
     "--output": "osl output-len max-tokens",
     "--weights": "quant dtype precision",
     "--tp": "tp-size",
+    "--prefill-replicas": "disaggregate disaggregated disagg",
+    "--disaggregate": "prefill-replicas disaggregated disagg",
+    "--speculative-tokens": "num-speculative-tokens draft-tokens speculative-num-steps",
+    "--acceptance-length": "acceptance acceptance-rate accept-length",
     "--memory-gb": "ram vram memory",
     "--memory-fraction": "mem-fraction-static",
     "--gpu-layers": "ngl n-gpu-layers",
@@ -118,11 +122,12 @@ def _what_is_wrong(name: str, flag: str, taken: Sequence[Setting]) -> str:
     known = [spelling for each in taken for spelling in each.flags]
     if flag == "--model" and any(each.key == "model" for each in taken):
         return f"the model takes no flag: inferplan {name} MODEL"
+    meant = (ours for ours, theirs in _KNOWN_AS.items() if ours in known and flag.lstrip("-") in theirs.split())
+    hint = next((f"; here that is {ours}" for ours in meant), "")
     if any(flag in each.flags for each in settings.SETTINGS.values()):
-        return f"{name} does not take {flag}"
-    for ours, theirs in _KNOWN_AS.items():
-        if ours in known and flag.lstrip("-") in theirs.split():
-            return f"unknown flag {checks.quoted(flag)}; here that is {ours}"
+        return f"{name} does not take {flag}{hint}"
+    if hint:
+        return f"unknown flag {checks.quoted(flag)}{hint}"
     if "--command" in known and _is_an_engines(flag):
         return f"{flag} is an engine's flag: give the engine's whole command in quotes, with --command"
     return str(names.unknown("flag", flag, known, argument="flag"))

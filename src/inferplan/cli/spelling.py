@@ -1,18 +1,10 @@
 """Settings as a user types them on the command line."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 
 from inferplan.errors import InferplanError
-from inferplan.notes import Mention, spelled
-from inferplan.settings import SETTINGS, Setting
-
-
-def as_flag(mention: Mention, table: Mapping[str, Setting] = SETTINGS) -> str:
-    """A name that is no setting's, such as a key in a file, stays as it is."""
-    if mention.key not in table:
-        return str(mention)
-    named = table[mention.key]
-    return f"{named.flags[0] if named.flags else named.metavar} {mention.value}".rstrip()
+from inferplan.notes import spelled
+from inferplan.settings import SETTINGS, Setting, as_flag
 
 
 def error_line(error: InferplanError, taken: Iterable[Setting]) -> str:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 from inspect import Parameter, Signature
 from typing import Any
 
@@ -126,7 +126,8 @@ class Deployment(Record):
             hardware = hardware.with_memory(values["memory_gb"])
         offloads = values["gpu_layers"] is not None or values["cpu_moe_layers"] > 0
         stack = choose_stack(model, hardware, offloads=offloads, **{key: values[key] for key in _OF_THE_STACK})
-        layout = choose_layout(
+        layout_with = partial(
+            choose_layout,
             model,
             hardware,
             stack.engine,
@@ -134,6 +135,12 @@ class Deployment(Record):
             has_network=bool(values["network_gb_s"] or hardware.network_gb_s),
             **{key: values[key] for key in _OF_THE_LAYOUT},
         )
+        layout = layout_with()
+        if values["prefill_replicas"] and values["pp"] is None and not stack.engine.local and layout.pp > 1:
+            try:
+                check_layout(stack, model, hardware, layout, values["speculative"], "decode", layout.pp)
+            except InferplanError:  # the user asked for no pipeline
+                layout = layout_with(pp=1)
         check_layout(stack, model, hardware, layout, values["speculative"])
         speculation = choose_speculation(model, stack.engine, **{key: values[key] for key in _OF_SPECULATION})
         if speculation:

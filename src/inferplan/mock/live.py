@@ -158,7 +158,7 @@ class LiveFleet:
             job, emitted = self._jobs[sequence], replica.emitted(sequence)
             if emitted > job.emitted:
                 groups = emitted - replica.accepted(sequence)
-                _tally_tokens(self._tally_of(sequence), job, groups, replica.now_ps)
+                _tally_tokens(self._tally_of(sequence), job, emitted, groups, replica.now_ps)
                 job.emitted, job.groups, job.token_ps = emitted, groups, replica.now_ps
                 last_due_ps, first_due_ps = replica.now_ps + job.delay_ps, first_ps + job.delay_ps
                 heappush(self._deliveries, (last_due_ps, next(self._order), job, emitted, first_due_ps))
@@ -174,7 +174,9 @@ def _summed(decode: Snapshot, prefill: Snapshot, names: list[str]) -> Snapshot:
     return replace(decode, **{name: getattr(decode, name) + getattr(prefill, name) for name in names})
 
 
-def _tally_tokens(tally: Tally, job: Job, groups: int, now_ps: int) -> None:
+def _tally_tokens(tally: Tally, job: Job, emitted: int, groups: int, now_ps: int) -> None:
+    tally.rounds += groups - max(1, job.groups)
+    tally.accepted += (emitted - groups) - (job.emitted - job.groups)
     if job.emitted:
         gaps = groups - job.groups
         tally.histograms["inter_token_latency_seconds"].add((now_ps - job.token_ps) / gaps / PS_PER_S, gaps)

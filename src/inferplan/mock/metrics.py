@@ -47,6 +47,11 @@ _COUNTERS = {
     "prefix_cache_queries": ("prompt_tokens", "Tokens looked up in the prefix cache."),
     "prefix_cache_hits": ("cached_tokens", "Tokens found in the prefix cache."),
 }
+_OF_SPECULATION = {
+    "drafts": "Rounds of speculative decoding, summed over requests.",
+    "draft_tokens": "Tokens drafted.",
+    "accepted_tokens": "Drafted tokens that the model kept.",
+}
 # Names that vLLM has dropped, and that gateways and autoscalers still read.
 _ALIASES = {
     "kv_cache_usage_perc": "gpu_cache_usage_perc",
@@ -79,6 +84,8 @@ class Tally:
     def __init__(self) -> None:
         self.histograms = {name: Histogram(bounds) for name, (bounds, _) in _HISTOGRAMS.items()}
         self.finished = Counter(stop=0, length=0, abort=0)
+        self.rounds = 0  # the steps after a request's first token, summed over requests
+        self.accepted = 0  # drafted tokens
 
     def add(self, **values: float) -> None:
         for name, value in values.items():
@@ -118,6 +125,8 @@ class Scrape:
             for reason, count in tally.finished.items():
                 ended.add_metric((*labels, reason), count, created=self.started_s)
         yield ended
+        if speculation := self.started.deployment.speculation:
+            yield from _speculation_counters([(labels, tally) for labels, _, tally in rows], speculation.tokens)
         yield self._cache_config()
         yield GaugeMetricFamily("inferplan:mock_lag_seconds", "How late the mock sent its latest token.", self.lag_s)
         yield CounterMetricFamily("inferplan:mock_late_tokens", "Tokens that the mock sent late.", self.late_tokens)
@@ -136,6 +145,18 @@ class Scrape:
         for number in range(len(self.replicas)):
             family.add_metric([str(value) for value in (number, *settings.values())], 1)
         return family
+
+
+def _speculation_counters(rows: list[tuple[tuple[str, str], Tally]], depth: int) -> Iterator[Metric]:
+    drafts, drafted, accepted = (
+        CounterMetricFamily(f"vllm:spec_decode_num_{name}", meaning, labels=_LABELS)
+        for name, meaning in _OF_SPECULATION.items()
+    )
+    for labels, tally in rows:
+        drafts.add_metric(labels, tally.rounds)
+        drafted.add_metric(labels, depth * tally.rounds)
+        accepted.add_metric(labels, tally.accepted)
+    yield from (drafts, drafted, accepted)
 
 
 def _spellings(name: str) -> list[str]:

@@ -82,8 +82,10 @@ class Answer:
         return replace(self, report=replace(self.report, notes=[*notes, *self.report.notes]))
 
 
-def not_started(error: DoesNotFit, deployment: Deployment, workload: "Workload") -> Answer:
-    report, cause = memory.does_not_start(error, deployment, workload)
+def not_started(
+    error: DoesNotFit, deployment: Deployment, workload: "Workload", kept: Mapping[str, Any] | None = None
+) -> Answer:
+    report, cause = memory.does_not_start(error, deployment, workload, kept or {})
     return Answer(report, None, False, cause)
 
 

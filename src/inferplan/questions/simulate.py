@@ -42,7 +42,8 @@ def ask(question: Question) -> Answer:
             run = simulate(deployment, workload, slo, **question.stated("steady", "margin"))
             answer = Answer(reports.report(run), run, run.slo_met is not False)
     except DoesNotFit as error:
-        return not_started(error, deployment, workload)
+        # A remedy that left one replica would leave the routers nothing to do.
+        return not_started(error, deployment, workload, {"replicas": deployment.replicas} if len(routers) > 1 else {})
     notes = question.length_notes()
     if not question.stated("rate", "users", "requests", "trace", "metrics"):
         load = f"{setting('users')}, {setting('rate')} or {setting('requests')}"

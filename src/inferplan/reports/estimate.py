@@ -5,12 +5,13 @@ from dataclasses import replace
 
 from inferplan import units
 from inferplan.answers.attribution import attributed
+from inferplan.answers.break_even import GAIN
 from inferplan.answers.estimate import Estimate
 from inferplan.answers.launch import fleet_launch
 from inferplan.answers.reservation import as_launched
 from inferplan.answers.speed import BatchShape, try_out
 from inferplan.charts.roofline import roofline
-from inferplan.notes import Note, setting
+from inferplan.notes import Note, kind_of, setting
 from inferplan.reports import deployments, fleet, launch, memory
 from inferplan.reports.model import (
     Block,
@@ -37,6 +38,7 @@ def report(result: Estimate) -> Report:
         deployments.subject(result.deployment),
         [f"{who} about ", strong(f"{units.figure(1000 / result.tpot_ms)} tokens a second")],
         verdicts=[good("fits")],
+        lead=[note for note in result.notes if kind_of(note) == GAIN],
         figures=list(_figures(result)),
         setup=deployments.setup(result.deployment),
         body=[
@@ -48,8 +50,12 @@ def report(result: Estimate) -> Report:
         ],
         evidence={"": result.evidence},
         warnings=result.warnings,
-        notes=[*result.notes, *deployments.assumed(result.deployment)],
+        notes=[*_assumed(result), *deployments.assumed(result.deployment)],
     )
+
+
+def _assumed(result: Estimate) -> list[str]:
+    return [note for note in result.notes if kind_of(note) != GAIN]
 
 
 def _figures(result: Estimate) -> Iterator[Figure]:
@@ -133,7 +139,7 @@ def side_by_side(results: Sequence[Estimate]) -> Report:
         evidence={_label(result): result.evidence for result in fitting},
         warnings=_by_machine(results, lambda result: result.warnings),
         notes=[
-            *_by_machine(results, lambda result: [deployments.engine_text(result.deployment), *result.notes]),
+            *_by_machine(results, lambda result: [deployments.engine_text(result.deployment), *_assumed(result)]),
             *deployments.price_notes([result.deployment for result in fitting]),
         ],
         appendices=list(map(report, results)),

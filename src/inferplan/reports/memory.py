@@ -1,6 +1,7 @@
 """Where the memory goes and, when it does not fit, what would."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from inferplan import settings, units
@@ -100,8 +101,14 @@ def does_not_fit(result: Estimate, remedies: Sequence[Remedy], problem: str) -> 
     )
 
 
-def does_not_start(error: DoesNotFit, deployment: Deployment, workload: "Workload") -> tuple[Report, DoesNotFit]:
-    """With the remedies that hold the whole of the workload's longest request, and the refusal that names the cause."""
+def does_not_start(
+    error: DoesNotFit, deployment: Deployment, workload: "Workload", kept: Mapping[str, Any]
+) -> tuple[Report, DoesNotFit]:
+    """With the remedies that hold the whole of the workload's longest request, and the refusal that names the cause.
+
+    Each remedy keeps the settings in `kept`.
+    """
+    deployment = deployment.replace(**kept)
     usual = round(workload.input_tokens), round(workload.output_tokens)
     if not workload.is_trace and sum(usual) > deployment.model.max_context:
         result = estimate(deployment, *usual)
@@ -112,7 +119,9 @@ def does_not_start(error: DoesNotFit, deployment: Deployment, workload: "Workloa
         longest = min(longest, deployment.max_model_len or deployment.model.max_context)
     prompt = max(1, min(workload.longest_input, longest - 1))
     result = estimate(deployment, prompt, max(1, longest - prompt))
-    remedies = [remedy for remedy in result.remedies if remedy.input_tokens == prompt]
+    remedies = [
+        replace(each, changes={**each.changes, **kept}) for each in result.remedies if each.input_tokens == prompt
+    ]
     return does_not_fit(result, remedies, result.problem or error.message), error
 
 

@@ -51,6 +51,8 @@ def _load(pools: PoolLoads, part: str) -> Text:
 
 def _outcome(advice: Advice, run: Simulation) -> str:
     changed, outcome = advice.deployment, f"it could carry about {advice.gain:.1f} times as much"
+    if run.pools and advice.gain < run.pools.loads[run.pools.binds]:
+        outcome += ", which is still too little"
     if changed.replicas < run.deployment.replicas:
         outcome += ", with slower answers"
     if changed.hourly_usd is not None and changed.hourly_usd != run.deployment.hourly_usd:

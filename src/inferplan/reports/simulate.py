@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from inferplan import units
 from inferplan.answers.attribution import attributed
+from inferplan.answers.break_even import GAIN
 from inferplan.answers.compare import RouterComparison
 from inferplan.answers.simulate import Simulation
 from inferplan.charts import simulation as charts
@@ -59,7 +60,11 @@ def report(run: Simulation) -> Report:
         body=_body(run) if run.completed else [],
         evidence={"": run.evidence},
         warnings=run.warnings,
-        notes=[*_load_notes(run), *run.notes, *deployments.assumed(run.deployment)],
+        notes=[
+            *_load_notes(run),
+            *(note for note in run.notes if kind_of(note) != GAIN),
+            *deployments.assumed(run.deployment),
+        ],
     )
 
 
@@ -95,6 +100,7 @@ def _lead(run: Simulation) -> Iterator[str]:
     if run.overloaded:
         yield "The queue keeps growing"
     yield from pools.lead(run)
+    yield from (note for note in run.notes if kind_of(note) == GAIN)
     if ends := misses.within_range(run):
         yield f"A real server could still miss: the range of p99 reaches {' and '.join(ends)}"
     if run.rejected and run.completed:

@@ -12,7 +12,7 @@ from typing import Any
 
 from inferplan import checks, units
 from inferplan.errors import InferplanError
-from inferplan.notes import setting
+from inferplan.notes import Mention, setting
 
 _RANGE_CHECKS: dict[str, Any] = {
     "whole": checks.whole,
@@ -142,6 +142,14 @@ def in_groups(*groups: str, without: Iterable[str] = ()) -> tuple[Setting, ...]:
 
 def checked(key: str, value: Any) -> Any:
     return SETTINGS[key].check(value)
+
+
+def as_flag(mention: Mention, table: Mapping[str, Setting] = SETTINGS) -> str:
+    """A name that is no setting's, such as a key in a file, stays as it is."""
+    if mention.key not in table:
+        return str(mention)
+    named = table[mention.key]
+    return f"{named.flags[0] if named.flags else named.metavar} {mention.value}".rstrip()
 
 
 def command_line(command: str, taken: Iterable[Setting], values: Mapping[str, Any]) -> str:

@@ -12,7 +12,8 @@ import yaml
 from inferplan import files
 from inferplan.deployment import Deployment
 from inferplan.errors import InferplanError
-from inferplan.notes import setting
+from inferplan.notes import setting, spelled
+from inferplan.settings import as_flag
 
 # PyYAML leaves y, 1e3 and 0o7 bare, which the Go parsers of Kubernetes and Compose take for other types.
 _SURELY_TEXT = re.compile(r"(?:[A-Za-z][\w./:-]|/|--?[A-Za-z])[\w./:=-]*", re.ASCII)
@@ -58,7 +59,7 @@ def literal(text: str) -> str:
 
 def _lines(paragraph: str) -> list[str]:
     # A line break in a name would end the comment.
-    text = "".join(letter if letter.isprintable() else " " for letter in paragraph)
+    text = "".join(letter if letter.isprintable() else " " for letter in spelled(paragraph, as_flag))
     if not text or text.startswith(" "):
         return [text]
     return textwrap.wrap(text, _WIDTH, break_long_words=False, break_on_hyphens=False)
