@@ -12,6 +12,7 @@ from inferplan.answers.simulate import Simulation
 from inferplan.deployment import Deployment
 from inferplan.models import Model
 from inferplan.records import FORMAT_VERSION, Record, Result, Row, Tabular
+from inferplan.simulator.autoscaler import Autoscaler, Schedule
 from inferplan.workloads import SLO, Workload
 
 if TYPE_CHECKING:
@@ -49,6 +50,10 @@ class Option(Record):
     simulate_command: str | None = None  # gives `simulation` again; None if no flags can name the arguments
     assumes_acceptance: bool = False  # it speculates, and was sized on a typical acceptance length
     launch_commands: tuple[LaunchCommand, ...] = ()
+    # With `autoscale`. The costs above are then means over the schedule, and `instances` is the most that it takes.
+    autoscaler: Autoscaler | None = None
+    schedule: Schedule | None = None
+    fixed_usd_per_month: float | None = None  # of the whole fleet, always on
     _launch: FleetLaunch | None = field(default=None, compare=False, repr=False)
 
     @property
