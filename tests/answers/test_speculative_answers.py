@@ -103,10 +103,26 @@ def test_the_speed_up_and_the_better_depth_are_what_a_run_gives(users, depth):
         better, percent = map(int, re.search(r"speculative_tokens=(\d), tokens would come about (\d+)%", text).groups())
         changed = simulate(on.replace(speculative_tokens=better), load, steady=True)
         assert served.tpot_ms.mean / changed.tpot_ms.mean == pytest.approx(1 + percent / 100, rel=0.07)
-        if said := re.search(r"pays: tokens come ([\d.]+) times", text):
+        if said := re.search(r"pays: tokens come about ([\d.]+) times", text):
             plain = simulate(on.without_speculation(), load, steady=True)
             assert plain.tpot_ms.mean / served.tpot_ms.mean == pytest.approx(float(said[1]), rel=0.1)
         assert said or users > 16
+
+
+@pytest.mark.parametrize("load", [{"rate": 0.2}, {"rate": 5}, {"users": 100, "think_s": 15}])
+def test_the_speed_up_is_for_the_same_arrivals_and_not_the_same_batch(load):
+    on, load = Deployment("qwen3.8-27b", "h200", speculative="mtp"), Workload(1000, 250, requests=600, **load)
+    served, plain = (simulate(each, load, steady=True) for each in (on, on.without_speculation()))
+    said = float(re.search(r"about ([\d.]+) times", gain(served))[1])
+    assert said == pytest.approx(plain.tpot_ms.mean / served.tpot_ms.mean, rel=0.1)
+
+
+@pytest.mark.parametrize("load", [{"rate": 9}, {"users": 150, "think_s": 15}])
+def test_where_speculation_fills_the_pool_the_wait_counts_against_it(load):
+    on, load = Deployment("qwen3.8-27b", "h100", speculative="mtp"), Workload(1000, 250, requests=600, **load)
+    served, plain = (simulate(each, load) for each in (on, on.without_speculation()))
+    assert plain.tpot_ms.mean > 2 * served.tpot_ms.mean and plain.e2e_ms.mean < 1.2 * served.e2e_ms.mean
+    assert doubts(served) and "pays" not in gain(served)
 
 
 def test_the_gain_opens_the_answer_and_a_given_acceptance_holds_at_one_depth():

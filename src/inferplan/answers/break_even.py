@@ -1,7 +1,10 @@
 """Whether speculative decoding pays."""
 
+import math
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property
 
 from inferplan import units
 from inferplan.deployment import Deployment
@@ -18,42 +21,78 @@ _DEPTHS = range(1, 6)  # those that a plan tries
 _WORTH_CHANGING = 1.05
 
 
-def speed_ups(started: Started, request: MeanRequest, batches: list[int]) -> list[float]:
-    """In time per output token, over the same replica without speculation, with so many sequences running."""
-    tokens = started.limits.max_model_len
-    plain = set_up(started.deployment.without_speculation(), longest_input=tokens, longest_tokens=tokens)
-    without, speculating = (SteadyState(each.spec(), request) for each in (plain, started))
-    return [without.tpot_s(batch) / speculating.tpot_s(batch) for batch in batches]
+@dataclass(frozen=True)
+class SameLoad:
+    """The load of a run, by formula, on its replica with other speculation or none. Slower answers stay longer in the
+    batch, so the batches differ. Where the replica is full, waiting counts: a smaller batch alone would flatter it."""
+
+    started: Started
+    request: MeanRequest
+    mean_batch: float  # while busy
+    busy_share: float
+    users: float | None  # of one replica; None at a rate
+    think_s: float
+    overloaded: bool
+
+    def speed_up(self) -> float:
+        plain = self._state(self._set_up(self.started.deployment.without_speculation()))
+        return self._time_s(plain) / self._time_s(self._own)
+
+    def time_s(self, deployment: Deployment) -> float | None:
+        """To compare with another's. None for a depth that would not start, or that would fill the replica."""
+        if deployment == self.started.deployment:
+            return self._time_s(self._own)
+        state = self._state(other := self._set_up(deployment))
+        fills = not self._is_full and self._batch_of(state) >= state.most_running
+        return None if deployment.speculation and (other.problem or fills) else self._time_s(state)
+
+    @cached_property
+    def _own(self) -> SteadyState:
+        return self._state(self.started)
+
+    @cached_property
+    def _is_full(self) -> bool:
+        own = self._own
+        batch = own.running_for(self.users, self.think_s) if self.users else self.mean_batch
+        return self.overloaded or (batch >= own.most_running and (self.users or math.inf) > batch)
+
+    def _time_s(self, state: SteadyState) -> float:
+        if not self._is_full:
+            return state.tpot_s(self._batch_of(state))
+        if self.users is None:
+            return 1 / state.full_rate
+        running = state.running_for(self.users, self.think_s)
+        rate = state.rate(running)
+        return max(running / rate, self.users / rate - self.think_s)
+
+    def _batch_of(self, state: SteadyState) -> int:
+        batch = max(1, round(self.mean_batch))
+        if state is self._own or (self.users and not self.think_s):
+            return batch
+        rate = self._own.rate(batch) * self.busy_share
+        if self.users is None:
+            return max(1, round(state.running_at(rate)))
+        return state.running_for(batch * self.busy_share + rate * self.think_s, self.think_s)
+
+    def _set_up(self, deployment: Deployment) -> Started:
+        tokens = self.started.limits.max_model_len
+        return set_up(deployment, longest_input=tokens, longest_tokens=tokens)
+
+    def _state(self, started: Started) -> SteadyState:
+        return SteadyState(started.spec(), self.request)
 
 
-def gain_at_batch(started: Started, request: MeanRequest, batch: int) -> Iterator[Note]:
-    """By formula. A depth at which the replica could not run that many is passed over."""
-    tokens = started.limits.max_model_len
-
-    def tpot_s(deployment: Deployment) -> float | None:
-        other = set_up(deployment, longest_input=tokens, longest_tokens=tokens)
-        state, limits = SteadyState(other.spec(), request), other.limits
-        is_deeper = (deployment.speculative_tokens or 0) > (started.deployment.speculative_tokens or 0)
-        if is_deeper and (other.problem or min(state.pool_holds, limits.max_num_seqs, limits.most_decoding) < batch):
-            return None
-        return state.tpot_s(batch)
-
-    return gain_note(started.deployment, tpot_s, f" at the same batch, of {batch:,}")
-
-
-def gain_note(deployment: Deployment, tpot_of: Callable[[Deployment], float | None], where: str) -> Iterator[Note]:
+def gain_note(deployment: Deployment, time_of: Callable[[Deployment], float | None]) -> Iterator[Note]:
     """The speed-up where it pays, since `doubts` gives it otherwise, and any depth that is clearly faster."""
     if not deployment.speculation:
         return
-    own, plain = tpot_of(deployment), tpot_of(deployment.without_speculation())
+    own, plain = time_of(deployment), time_of(deployment.without_speculation())
     if own is None or plain is None:
         return
     sentences = []
     if pays(plain / own):
-        sentences.append(
-            f"Speculation pays: tokens come {units.figure(plain / own)} times as fast as without it{where}."
-        )
-    others = {depth: tpot for depth, each in _other_depths(deployment) if (tpot := tpot_of(each))}
+        sentences.append(f"Speculation pays: tokens come about {plain / own:.1f} times as fast as without it.")
+    others = {depth: time for depth, each in _other_depths(deployment) if (time := time_of(each))}
     if others and (best := min(others.values())) < min(own / _WORTH_CHANGING, plain):
         better = setting("speculative_tokens", min(others, key=others.__getitem__))
         sentences.append(f"With {better}, tokens would come about {own / best - 1:.0%} faster.")

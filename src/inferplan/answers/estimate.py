@@ -180,7 +180,7 @@ def _speculation_gain(trial: BatchTrial) -> Iterator[Note]:
         return None if deployment.speculation and other.problem else other.tpot_ms()
 
     if not trial.problem:
-        yield from gain_note(trial.started.deployment, tpot_ms, "")
+        yield from gain_note(trial.started.deployment, tpot_ms)
 
 
 def _fit_warnings(trial: BatchTrial) -> Iterator[str]:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from inferplan import checks, settings, units
-from inferplan.answers.break_even import doubts, gain_at_batch, speed_ups
+from inferplan.answers.break_even import SameLoad, doubts, gain_note
 from inferplan.answers.evidence import Evidence, evidence_for
 from inferplan.answers.pool_loads import PoolLoads, pool_loads
 from inferplan.deployment import Deployment
@@ -176,8 +176,16 @@ def simulate(
 def _with_gain(run: Simulation) -> Simulation:
     if not (run.deployment.speculation and run.tpot_ms):
         return run
-    gain = gain_at_batch(run._setup.start(), served_request(run.per_request()), max(1, round(run.mean_batch)))
-    return replace(run, notes=(*run.notes, *gain))
+    load = _same_load(run._setup.start(), run.workload, run.per_request(), run, run.overloaded)
+    return replace(run, notes=(*run.notes, *gain_note(load.started.deployment, load.time_s)))
+
+
+def _same_load(
+    started: Started, workload: Workload, outcomes: Outcomes, run: Simulation | FleetRun, overloaded: bool
+) -> SameLoad:
+    users = None if workload.rate else (workload.users or len(outcomes)) / started.deployment.replicas
+    request = served_request(outcomes)
+    return SameLoad(started, request, run.mean_batch, run.busy_share, users, workload.think_s, overloaded)
 
 
 def is_steady_by_default(workload: Workload) -> bool:
@@ -256,7 +264,9 @@ def _summary(setup: _Setup, started: Started, run: FleetRun, slo: SLO | None) ->
     ranging = _paced(evidence, completed) if open_loop and not overload else evidence
 
     warnings = [_overloaded(overload, workload.rate or 0, completed * per_s)] if overload else []
-    warnings += (*_rejections(outcomes, started), *_saturation(outcomes), *_speculation_doubts(started, run))
+    warnings += (*_rejections(outcomes, started), *_saturation(outcomes))
+    if deployment.speculation and completed:
+        warnings += doubts(_same_load(started, workload, outcomes, run, bool(overload)).speed_up(), "at this load")
     if open_loop and not overload and e2e and ttft and queue:
         warnings += _bursts(queue, ttft)
         warnings += () if run.steady else _short_run(outcomes, e2e)
@@ -382,13 +392,6 @@ def _saturation(outcomes: Outcomes) -> Iterator[Note]:
             f"The KV pool filled, and {units.plural(count, 'request')} had to be preempted. Every latency then depends "
             f"on the pool's exact size: give {setting('kv_tokens')} from the server's start-up log if you have it.",
         )
-
-
-def _speculation_doubts(started: Started, run: FleetRun) -> Iterator[Note]:
-    outcomes, done = run.outcomes, run.outcomes.completed
-    if started.deployment.speculation and done.any():
-        request = served_request(outcomes)
-        yield from doubts(speed_ups(started, request, [max(1, round(run.mean_batch))])[0], "at this load")
 
 
 def _bursts(queue: Latency, ttft: Latency) -> Iterator[Note]:
