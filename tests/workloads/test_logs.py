@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
-from log_samples import LOGS, MODEL, START, TRUTH, as_csv, chat, lines, litellm, message
+from log_samples import LOGS, MODEL, START, TRUTH, as_csv, chat, jaeger, lines, litellm, message, otlp, spans
 from workload_checks import checked_requests
 
 from inferplan import InferplanError, Workload, analyze_cache
@@ -49,6 +49,19 @@ def test_each_format_gives_the_same_requests(name):
         assert observed.tpot_ms.mean == pytest.approx((1750 / 99 + 1750 / 299 + 1750 / 79) / 3)
     else:
         assert workload.observed is None
+
+
+@pytest.mark.parametrize("write", [otlp, jaeger])
+@pytest.mark.parametrize("lost", ["h", "hc", "ha"])
+def test_a_wrapper_counts_once_though_spans_between_are_missing(write, lost):
+    """`h` joins a client's span `c` to the server's, and `a` is the agent that sums the calls."""
+    workload = read(lines(write(*span) for span in spans() if span[0][0] not in lost))
+    assert rows(workload) == [(*row[:3], 0 if "c" in lost else row[3]) for row in EXPECTED]
+
+
+def test_equal_calls_whose_parents_are_missing_all_count():
+    counts = {"gen_ai.usage.input_tokens": 50, "gen_ai.usage.output_tokens": 5}
+    assert read(lines(otlp(f"s{n}", f"lost{n}", TRUTH[0], counts, False) for n in range(3))).count == 3
 
 
 @pytest.mark.parametrize(

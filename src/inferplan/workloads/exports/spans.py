@@ -1,6 +1,8 @@
 """OpenTelemetry's spans, as OTLP, Tempo, Jaeger and the console exporter write them."""
 
-from collections.abc import Iterator
+import sys
+from collections import defaultdict
+from collections.abc import Container, Iterator
 from typing import Any
 
 from inferplan.workloads.exports.call import Call, Json, Skip, as_number, as_object, at, first, objects_in
@@ -25,7 +27,8 @@ _ATTRIBUTES = {
     "queue_s": "gen_ai.latency.time_in_queue",
 }
 _NAMES = {field: names.split() for field, names in _ATTRIBUTES.items()}
-_OF_THE_SAME_CALL = ("cached_tokens", "cache_write_tokens", "reasoning_tokens", "model")
+_OF_THE_SAME_CALL = ("cached_tokens", "cache_write_tokens", "reasoning_tokens", "model", "session_id")
+_COUNTS = ("input_tokens", "output_tokens")
 
 Key = tuple[str, str]  # the trace and the span
 
@@ -47,7 +50,8 @@ class Spans:
         self._parents: dict[Key, Key] = {}
         self._sessions: dict[Key, Any] = {}
         self._calls: dict[Key, tuple[int, Call]] = {}
-        self._may_wrap: set[Key] = set()
+        self._roots: set[Key] = set()
+        self._writers: dict[Key, str] = {}  # of the spans that may wrap others: what tells an SDK's from a server's
 
     def add_span(self, number: int, span: Json) -> Skip | None:
         """Why it is no request, if that is known already."""
@@ -65,7 +69,8 @@ class Spans:
         is_call = fields["input_tokens"] is not None or (failed and fields["model"] is not None)
         if not is_call or "embedding" in str(operation).lower():
             return self._add(number, key, parent, Skip.OTHER)
-        self._may_wrap.add(key)
+        counted_as = next((name for name in _NAMES["input_tokens"] if name in attributes), "")
+        self._writers[key] = sys.intern(f"{first(span, 'name', 'operationName')} {span.get('kind')} {counted_as}")
         return self._add(number, key, parent, Call(attributes, **fields, **_times(span), error=failed or None))
 
     def add_observation(self, number: int, record: Json, call: Call | Skip) -> Skip | None:
@@ -79,6 +84,8 @@ class Spans:
     def _add(self, number: int, key: Key, parent: Any, call: Call | Skip) -> Skip | None:
         if parent:
             self._parents[key] = key[0], str(parent)
+        else:
+            self._roots.add(key)
         if isinstance(call, Skip):
             return call
         if key in self._calls:
@@ -97,17 +104,51 @@ class Spans:
             if (above := calls_above.get(key)) is None:
                 continue
             wrapper = self._calls[above][1]
-            same = all(str(wrapper[field]) == str(call[field]) for field in ("input_tokens", "output_tokens"))
+            same = all(str(wrapper[field]) == str(call[field]) for field in _COUNTS)
             # An attempt that failed does not stand for a call that was then tried again and answered.
-            if same or (above in self._may_wrap and ("error" in wrapper or "error" not in call)):
+            if same or (above in self._writers and ("error" in wrapper or "error" not in call)):
                 outer.add(above)
-            for field in _OF_THE_SAME_CALL if same else ():
-                if field in wrapper:
-                    call.setdefault(field, wrapper[field])
+            if same:
+                _inherit(call, wrapper)
+        outer.update(list(self._unlinked_wrappers(outer)))
         for key, (number, call) in self._calls.items():
             yield number, Skip.REPEAT if key in outer else call
 
-    def _nearest(self, among: dict[Key, Any]) -> dict[Key, Key | None]:
+    def _unlinked_wrappers(self, outer: set[Key]) -> Iterator[Key]:
+        """Exports are filtered and sampled, so the span between a wrapper and its call may be missing. The wrapper
+        then shows by its counts: those of another writer's span in its trace, or the sum of several."""
+        if all(parent in self._parents or parent in self._roots for parent in self._parents.values()):
+            return
+        roots = self._nearest(self._roots)
+        traces: dict[str, list[Key]] = defaultdict(list)
+        for key in self._writers:
+            if key not in outer and "error" not in self._calls[key][1]:
+                traces[key[0]].append(key)
+        for keys in (keys for keys in traces.values() if len(keys) > 1):
+            cut_off = {key for key in keys if key not in self._roots and roots[key] is None}
+            twins = set(self._twins(keys, cut_off))
+            yield from twins
+            left = [key for key in keys if key not in twins]
+            widest = max(left, key=self._counts)
+            parts = [self._counts(key) for key in left if key in cut_off and key != widest]
+            if len(parts) > 1 and tuple(map(sum, zip(*parts, strict=True))) == self._counts(widest):
+                yield widest
+
+    def _twins(self, keys: list[Key], cut_off: set[Key]) -> Iterator[Key]:
+        """Of spans with equal counts, the briefest that are cut off stand for as many of each other writer's."""
+        alike: dict[tuple[float, ...], dict[str, list[Key]]] = defaultdict(lambda: defaultdict(list))
+        for key in sorted(keys, key=lambda key: (key not in cut_off, _duration_ms(self._calls[key][1]))):
+            alike[self._counts(key)][self._writers[key]].append(key)
+        for inner, *others in map(dict.values, alike.values()):
+            for wrappers in others:
+                for key, wrapper in zip(filter(cut_off.__contains__, inner), wrappers, strict=False):
+                    _inherit(self._calls[key][1], self._calls[wrapper][1])
+                    yield wrapper
+
+    def _counts(self, key: Key) -> tuple[float, ...]:
+        return tuple(as_number(self._calls[key][1][field]) or 0 for field in _COUNTS)
+
+    def _nearest(self, among: Container[Key]) -> dict[Key, Key | None]:
         """For each call, its nearest ancestor among these. Each span is passed once, even if parents form a circle."""
         nearest: dict[Key, Key | None] = {}
         for start in self._calls:
@@ -122,6 +163,18 @@ class Spans:
                 key = parent
             nearest.update(dict.fromkeys(path, nearest[key]))
         return nearest
+
+
+def _inherit(call: Call, wrapper: Call) -> None:
+    for field in _OF_THE_SAME_CALL:
+        if field in wrapper:
+            call.setdefault(field, wrapper[field])
+
+
+def _duration_ms(call: Call) -> float:
+    """0 where the times are dates."""
+    start_ns, end_ns, ms = (as_number(call.get(key)) or 0 for key in ("start_time_ns", "end_time_ns", "latency_ms"))
+    return ms or (end_ns - start_ns) / 1e6
 
 
 def _attributes(span: Json) -> Json:
