@@ -172,9 +172,13 @@ def test_what_is_not_modelled_gets_a_warning(text, words):
         ("", "no known server"),
         ("ollama serve", "starts ollama"),
         ("vllm serve --port 1", "names no model"),
-        ("vllm serve $MODEL", "nothing is expanded"),
+        ("vllm serve $MODEL", "does not set the variable"),
         ("vllm serve /models/ours-v2", "not known here"),
         (f"{SERVE} -tp $TP", "-tp a variable"),
+        (f"TP=$(nproc)\n{SERVE} -tp $TP", "-tp a variable"),
+        (f"TP=2 {SERVE} -tp $TP", "-tp a variable"),
+        (f"if a; then\nTP=1\nelse\nTP=2\nfi\n{SERVE} -tp $TP", "-tp a variable"),
+        (f"TP=1\nif a; then TP=2; fi\n{SERVE} -tp ${{TP:-1}}", "-tp a variable"),
         (f"{SERVE} -tp two", "-tp must be a number"),
         (f"{SERVE} -tp 0", "-tp must be"),
         (f"{SERVE} -tp", "-tp no value"),
@@ -243,6 +247,26 @@ def test_arguments_override_the_command():
     has(deployment, max_num_seqs=16, weights="fp8")
     with pytest.raises(InferplanError, match="cannot go with a command that starts vllm"):
         read(SERVE, engine="sglang")
+
+
+@pytest.mark.parametrize(
+    "script",
+    [
+        'MODEL="Qwen/Qwen3-8B"\nTP=2\nvllm serve "$MODEL" -tp $TP',
+        "export OWNER=Qwen; readonly MODEL=$OWNER/Qwen3-8B; vllm serve ${MODEL} --tensor-parallel-size=${TP:-2}",
+        'MODEL=${1:-Qwen/Qwen3-8B}\nTP="${TP:-2}"\necho TP=1\ndocker run x bash -c "vllm serve $MODEL -tp $TP"',
+    ],
+)
+def test_a_scripts_own_variables_are_read_and_stay_in_its_command(script, monkeypatch):
+    monkeypatch.setenv("TP", "1")
+    assert read(script) == read(parse_command(script).text) == read(f"{SERVE} -tp 2")
+    edited = after(script, tp=4)
+    assert "MODEL" in edited.partition("vllm serve")[2] and read(edited, "8xh100").tp == 4
+
+
+def test_a_variable_that_a_branch_sets_stays_unknown_when_the_command_is_read_again():
+    with pytest.raises(InferplanError, match="-tp a variable"):
+        read(parse_command(f"TP=1\nif a; then TP=2; fi\n{SERVE} -tp $TP").text)
 
 
 def test_nothing_is_run_or_expanded(tmp_path, monkeypatch):

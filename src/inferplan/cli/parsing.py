@@ -2,6 +2,7 @@
 
 import argparse
 import inspect
+import os
 import re
 from collections.abc import Sequence
 from importlib import import_module
@@ -62,12 +63,21 @@ def run(name: str, arguments: list[str]) -> int:
             use: {each.key: values[each.key] for each in taken if each.file == use and each.key in values}
             for use in ("written", "read")
         }
+        if _names_a_script(values.get("command", "")):
+            paths["read"]["command"] = values["command"]
+            values["command"] = files.read_text(values["command"], limit_mib=1)
         _refuse_dashes(paths["written"])
         files.check_outputs(paths["written"], paths["read"])
         return int(command(Question(without_secrets(values))))
     except InferplanError as error:
         error.args = (error_line(error, taken),)
         raise
+
+
+def _names_a_script(command: str) -> bool:
+    """Only here: a page must not open a file."""
+    is_file = os.path.isfile(command)  # noqa: PTH113 - Path.is_file raises for text too long to be a name
+    return is_file or bool(re.fullmatch(r"\S+\.sh", command))
 
 
 def _refuse_dashes(outputs: dict[str, object]) -> None:

@@ -84,7 +84,7 @@ def _check_is_plain(command: ServerCommand, *, has_model: bool) -> None:
             raise refusal("names a --config file, which is not opened; write its settings as flags")
         is_needed = flag.known and flag.known.sets and flag.name not in _MODEL_FLAGS
         if is_needed and flag.value and flag.value.written and {"$", "`"} & set(flag.value.text):
-            raise refusal(f"gives {flag.spelling} a variable, and nothing is expanded; write its value")
+            raise refusal(f"gives {flag.spelling} a variable that the text does not set to one value; write its value")
     if not has_model and not any(flag.name in _MODEL_FLAGS for flag in command.stated):
         raise refusal(f"names no model; add one, or give {setting('model')}")
 

@@ -42,7 +42,7 @@ class Checkpoints:
     def find(self, name: str, advice: str = "write its catalog name or Hub id there") -> Checkpoint:
         if (original := original_of(name)) and (model := catalog.find(original[0])):
             return Checkpoint(model, original[1], "fp8" if name in checkpoint_table()["with_fp8_cache"] else None)
-        reason = "nothing is expanded"
+        reason = "the text does not set the variable to one value"
         if "$" not in name and "`" not in name:
             try:
                 return Checkpoint(self.load(name))

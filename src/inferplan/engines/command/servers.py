@@ -9,6 +9,7 @@ from typing import Any
 from inferplan.engines.command.flags import Flag, FlagTable, fields_of, flag_table, flags_in
 from inferplan.engines.command.secrets import without_secrets
 from inferplan.engines.command.shell import ASSIGNMENT, Word, commands_in, refusal
+from inferplan.engines.command.variables import set_again, with_values
 
 # Each engine's ways to be started, as a pattern over one word, or over two with a space between.
 _PROGRAMS = {
@@ -159,13 +160,15 @@ def _servers(text: str, depth: int) -> Iterator[ServerCommand]:
             commands.append(words)
     exports: list[Word] = []
     for place, words in enumerate(commands):
-        assigned = words[words[0].text == "export" :]
+        assigned = words[words[0].text in ("export", "readonly") :]
         if all(ASSIGNMENT.fullmatch(word.text) for word in assigned):
             exports += without_secrets(assigned)
             continue
-        for server in _in_command(words, depth):
-            was_joined = server.was_joined or place in joined
-            yield replace(server, exports=(*exports, *server.exports), was_joined=was_joined)
+        servers = list(_in_command(words, depth))
+        for server in servers:
+            every, was_joined = (*exports, *server.exports), server.was_joined or place in joined
+            yield replace(server, flags=with_values(server.flags, every), exports=every, was_joined=was_joined)
+        exports += [] if servers else set_again(words, exports)
 
 
 def _in_command(words: list[Word], depth: int) -> Iterator[ServerCommand]:
