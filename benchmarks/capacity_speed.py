@@ -1,11 +1,12 @@
-"""CPU seconds that `capacity` takes on machines of eight GPUs. Exits 1 if the first passes its limit.
+"""CPU seconds that `capacity` takes on machines of eight GPUs. Exits 1 if any passes the limit.
 
     python benchmarks/capacity_speed.py
 
-The first runs as a command, from a cold start, and may take 3 CPU seconds on the compiled core. The median of five runs
-is reported. Needs Linux or macOS.
+Each runs as a command, from a cold start, and may take 3 CPU seconds on the compiled core. The median of `--runs` is
+reported. Needs Linux or macOS.
 """
 
+import argparse
 import math
 import sys
 from statistics import median
@@ -15,8 +16,8 @@ from plan_speed import command_cpu_s
 from inferplan.simulator.core import is_compiled
 
 LIMIT_S = 3 if is_compiled() else math.inf
-FIRST = "llama-3.3-70b --on 8xl40s --users 10 --tier async"
-OTHERS = (
+QUESTIONS = (
+    "llama-3.3-70b --on 8xl40s --users 10 --tier async",
     "llama-3.3-70b --on 8xh100 --rate 4 --input 2000 --output 300",
     "gpt-oss-120b --on 8xh200 --users 500 --think-s 30 --spread 0.5",
     "llama-3.1-8b --on 8xl4",
@@ -24,13 +25,17 @@ OTHERS = (
 )
 
 
-def main():
-    first_s = median(command_cpu_s(f"capacity {FIRST}") for _ in range(5))
-    print(f"{first_s:6.2f} s  {FIRST}, {'compiled' if is_compiled() else 'pure Python'} (limit {LIMIT_S})")
-    for line in OTHERS:
-        print(f"{command_cpu_s(f'capacity {line}'):6.2f} s  {line}", flush=True)
-    return int(first_s > LIMIT_S)
+def main(runs):
+    print(f"{'Compiled' if is_compiled() else 'Pure Python'}, limit {LIMIT_S} s")
+    over = 0
+    for line in QUESTIONS:
+        cpu_s = median(command_cpu_s(f"capacity {line}") for _ in range(runs))
+        over += cpu_s > LIMIT_S
+        print(f"{cpu_s:6.2f} s  {'OVER' if cpu_s > LIMIT_S else '':4}  {line}", flush=True)
+    return int(over > 0)
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--runs", type=int, default=3)
+    sys.exit(main(parser.parse_args().runs))

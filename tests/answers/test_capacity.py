@@ -8,6 +8,8 @@ from capacity_checks import replay_of
 
 from inferplan import SLO, Deployment, DoesNotFit, InferplanError, Workload, capacity, estimate, price
 from inferplan.answers.capacity.layouts import layouts_and_formats
+from inferplan.answers.capacity.search import Found, Search
+from inferplan.answers.plan.demand import demand_of
 
 TARGET = SLO(ttft_ms=2000, tok_s=15, percentile=95)
 SHORT = Workload(600, 30, rate=2)
@@ -52,6 +54,28 @@ def test_a_small_batch_limit_is_named_and_lifted():
     result = answer("users")
     assert "max_num_seqs=4" in result.current.cause
     assert all(option.changes["max_num_seqs"] > 4 for option in result.options)
+
+
+def test_a_batch_limit_that_only_bursts_reach_is_named():
+    given = Deployment("qwen3-8b", "h100", weights="fp8", kv="fp8", max_num_seqs=8)
+    current = capacity(given, Workload(200, 60, rate=2), SLO(ttft_ms=150)).current
+    assert current.users < 6 and "max_num_seqs=8" in current.cause
+
+
+def test_long_prompts_are_named_where_they_are_the_late_ones():
+    log = "time_s,input,output\n" + "".join(f"{n},{9000 if n % 10 == 0 else 100},2\n" for n in range(200))
+    given = Deployment("qwen3-8b", "h100", weights="fp8", kv="fp8", max_batched_tokens=512)
+    slo = SLO(ttft_ms=1.3 * estimate(given, 9000, 2).ttft_ms)
+    assert "of 9,000 tokens" in capacity(given, Workload.from_trace_data(log.encode(), "log"), slo).current.cause
+
+
+def test_an_option_keeps_the_router_that_prevents_convoys():
+    """At 10 requests a second, least-loaded passes a short run and fails a long one."""
+    given, workload = Deployment("llama-3.3-70b", "8xh100", tp=2, weights="fp8", kv="fp8"), Workload(2000, 300, rate=4)
+    demand = demand_of(workload, SLO.tier("realtime"), margin=0.15, reuse="prefix", router=None, context=4096)
+    search = Search(given, demand, lambda: None)
+    changes, gauge = search.gauge({"router": "round-robin"})
+    assert search._simplest(Found(changes, gauge, gauge.rung_of(10))).changes == changes
 
 
 def test_a_starved_prefill_pool_is_named_and_given_more():

@@ -133,6 +133,8 @@ def evidence_text(by_name: Mapping[str, "Evidence"]) -> str:
     for name, evidence in by_name.items():
         by_level.setdefault(evidence.describe(), []).append(name)
     sentences = ["Ranges hold 4 measurements in 5."] if by_level.keys() & {"measured", "other releases"} else []
+    if len(by_level) == 1:
+        return " ".join([*sentences, *(f"{_LEVELS[level]}." for level in by_level if level in _LEVELS)])
     sentences += [f"{words}: {', '.join(by_level[level])}." for level, words in _LEVELS.items() if level in by_level]
     return " ".join(sentences)
 

@@ -31,7 +31,7 @@ from inferplan.reports.wording import bad, caution, good, optional, ranged, stro
 _CHANGE_WORDS: dict[str, Callable[[Any], str]] = {
     "weights": "{} weights".format,
     "kv": "{} cache".format,
-    "max_num_seqs": "{:,} sequences".format,
+    "max_num_seqs": "a batch limit of {:,}".format,
     "max_batched_tokens": "{:,} tokens a step".format,
     "max_model_len": "{:,} tokens of context".format,
     "kv_tokens": lambda _: "all the KV pool that fits",
@@ -53,7 +53,7 @@ def report(result: Capacity) -> Report:
         headline,
         verdicts=verdicts,
         lead=[result.problem or "", *_at_risk(result), _best(result)],
-        alerts=[note for note in result.notes if kind_of(note) == "sharing_unknown"],
+        alerts=[note for note in result.notes if kind_of(note) in ("sharing_unknown", "several_models")],
         figures=list(_figures(result, current)) if current else [],
         asked=deployments.asked(_load(result), result.slo),
         setup=deployments.setup(result.deployment),
@@ -76,7 +76,8 @@ def _headline(result: Capacity) -> tuple[list[Styled], list[Piece]]:
         return [], headline
     load = observed.load_in_words(result.workload)
     if current.headroom < 1:
-        return [bad("over capacity")], [*headline, ", which is ", strong(f"{current.headroom:.0%}"), f" of {load}"]
+        share = f"{float(_factor(current.headroom)):.0%}"
+        return [bad("over capacity")], [*headline, ", which is ", strong(share), f" of {load}"]
     if current.headroom == 1:
         return [caution("at capacity")], [*headline, f", which is {load}"]
     verdict = caution("in doubt") if observed.contrary(result.warnings) else good("within capacity")

@@ -87,7 +87,9 @@ def assumed(deployment: Deployment) -> list[str]:
     if deployment.weights != deployment.model.checkpoint.format or "default_weights" in map(kind_of, deployment.notes):
         del choices["weights"]  # the deployment's own notes say why
     unstated = ", ".join(f"{text} ({setting(key)})" for key, text in choices.items() if key not in deployment.stated)
-    defaults = [Note("defaults", f"{unstated}, and the engine's default limits")] if unstated else []
+    has_limits = deployment.stated.keys() & {"max_num_seqs", "max_batched_tokens", "memory_fraction"}
+    limits = "defaults for other limits" if has_limits else "default limits"
+    defaults = [Note("defaults", f"{unstated}, and the engine's {limits}")] if unstated else []
     return [*defaults, *price_notes([deployment])]
 
 

@@ -73,7 +73,7 @@ class Load:
         draw = random.Random(f"think {self.seed}").expovariate
 
         def pause_ps() -> int:
-            return round(think_ps * draw(1))
+            return think_ps and round(think_ps * draw(1))
 
         # The thinkers come back in order, each a pause over their number after the last. Few of millions get a turn.
         thinking = self.users - self.occupancy.in_flight

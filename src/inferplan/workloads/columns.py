@@ -210,6 +210,8 @@ def match(headers: Sequence[str], named: Mapping[str, str], where: str) -> dict[
 
 
 def missing(role: str, headers: Sequence[str], named: Mapping[str, str], where: str) -> InferplanError:
+    if headers and re.match(r"(# (HELP|TYPE) )?(vllm:|sglang[:_]|python_gc_)", headers[0]):
+        return InferplanError(f"{where}: these are a server's metrics, not a log; give them as {setting('metrics')}")
     shown = ", ".join(checks.quoted(header.strip()) for header in headers[:8]) + (", ..." if len(headers) > 8 else "")
     if role in named:
         return InferplanError(f"{where}: no column {checks.quoted(named[role])} among {shown}", argument="columns")

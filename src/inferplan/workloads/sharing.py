@@ -3,11 +3,14 @@
 import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass
+from operator import itemgetter
 
 import numpy as np
 
 from inferplan.workloads.arrays import Ints
 from inferplan.workloads.request import Piece
+
+_TOKENS = itemgetter(1)  # of a piece
 
 
 @dataclass(frozen=True)
@@ -56,7 +59,7 @@ def chat_prompts(draw: Draw, chats: Ints) -> tuple[list[tuple[Piece, ...]], list
         pieces = history or opening
         history, output_id = (), None
         if continues[index]:
-            own_tokens = inputs[index] - sum(tokens for _, tokens in pieces)
+            own_tokens = inputs[index] - sum(map(_TOKENS, pieces))
             history = pieces = (*pieces, (next(fresh), own_tokens)) if own_tokens else pieces
             if inputs[index] + outputs[index] < inputs[index + 1]:
                 output_id = next(fresh)

@@ -1,6 +1,9 @@
 """Drawing requests from a description."""
 
 import math
+from collections.abc import Iterable
+from functools import lru_cache
+from itertools import repeat
 
 import numpy as np
 
@@ -13,15 +16,16 @@ from inferplan.workloads.sharing import Draw, chat_prompts, in_mid_flow, pick_do
 
 # One random stream each, so that changing one aspect of a load leaves the others as they were.
 _ARRIVALS, _INPUTS, _OUTPUTS, _SHARING, _ORDER = range(5)
+_MOST_KEPT = 200_000  # requests: a search wants the same lengths at one load after another
 
 
 @collector_paused()
 def generate(source: Shape | Preset, arrivals: Arrivals, *, rescaled: bool) -> list[Request]:
     count, seed = arrivals.count, arrivals.seed
     times = arrival_times(arrivals, rescaled=rescaled)
-    draw = _draw(source, count, seed) if isinstance(source, Shape) else _draw_preset(source, count, seed)
+    draw = (_remembered if count <= _MOST_KEPT else _drawn)(source, count, seed)
     if draw.chats[-1] == count - 1:
-        return list(map(Request, times, listed(draw.inputs), listed(draw.outputs), draw.openings))
+        return _requests(times, draw.inputs, draw.outputs, draw.openings, repeat(None))
     if arrivals.rate or (arrivals.users and not rescaled):
         apart = arrivals.users or round((arrivals.rate or 0) * arrivals.turn_gap_s)
         order, chats = in_mid_flow(draw.chats, apart, _stream(seed, _ORDER))
@@ -29,11 +33,24 @@ def generate(source: Shape | Preset, arrivals: Arrivals, *, rescaled: bool) -> l
         # A job sends every first turn before any second one.
         order, chats = take_turns(draw.chats, arrivals.users or count), draw.chats
     prompts, output_ids = chat_prompts(draw, chats)
-    inputs, outputs = listed(draw.inputs), listed(draw.outputs)
-    return [
-        Request(time, inputs[index], outputs[index], prompts[index], output_ids[index])
-        for time, index in zip(times, order.tolist(), strict=True)
-    ]
+    places = order.tolist()
+    texts = map(prompts.__getitem__, places), map(output_ids.__getitem__, places)
+    return _requests(times, draw.inputs[order], draw.outputs[order], *texts)
+
+
+def _requests(
+    times: list[float], inputs: Ints, outputs: Ints, prompts: Iterable[tuple[Piece, ...]], ids: Iterable[int | None]
+) -> list[Request]:
+    """A named tuple's own constructor is Python, and would take twice as long."""
+    rows = zip(times, listed(inputs), listed(outputs), prompts, ids, repeat(0), strict=False)
+    return list(map(tuple.__new__, repeat(Request), rows))
+
+
+def _drawn(source: Shape | Preset, count: int, seed: int) -> Draw:
+    return _draw(source, count, seed) if isinstance(source, Shape) else _draw_preset(source, count, seed)
+
+
+_remembered = lru_cache(maxsize=4)(_drawn)
 
 
 def arrival_times(arrivals: Arrivals, *, rescaled: bool) -> list[float]:

@@ -145,15 +145,17 @@ def _problem(started: Started, gauge: Gauge | None, demand: Demand) -> Note:
         return Note("past_context", f"{share}, being longer than {limit}: {started.limits.max_model_len:,} tokens.")
     ttft_ms, tpot_ms, _ = alone(started.spec(demand.slowdown), demand)
     lone = f"a first token after {units.duration(ttft_ms)}, then {units.figure(1000 / tpot_ms)} tok/s"
-    with_margin = "With the margin, a" if demand.slowdown > 1 else "A"
-    return Note("target", f"Even a light load misses on the {gauge.failure()}. {with_margin} lone request gets {lone}.")
+    which = "A lone request" if is_one_length(demand.workload) else "One of the longest requests, alone,"
+    slower = ", with the margin" * (demand.slowdown > 1)
+    return Note("target", f"Even a light load misses on the {gauge.failure()}. {which} gets {lone}{slower}.")
 
 
 def _notes(workload: Workload, demand: Demand, margin: float) -> Iterator[Note]:
     slo, loaded = demand.slo, demand.workload
     slower = f" with every step {margin:.0%} slower ({setting('margin')})" if margin else ""
-    run = "the whole log, sped up or slowed down" if loaded.is_replay else "a long run"
-    yield Note("margin", f"Each limit is confirmed on {run}{slower}, to within {STEP - 1:.0%}.")
+    others = " Simulate and price take no margin, so they show more." if margin else ""
+    run = "the whole log at that pace" if loaded.is_replay else "a long run"
+    yield Note("margin", f"Each limit is confirmed on {run}{slower}, to within {STEP - 1:.0%}.{others}")
     if not _has_load(workload):
         yield Note("no_load", f"Give today's {setting('rate')}, {setting('users')} or {setting('trace')} for headroom.")
     if (workload.users or workload.is_job) and not workload.think_s:
@@ -165,8 +167,8 @@ def _notes(workload: Workload, demand: Demand, margin: float) -> Iterator[Note]:
             "unlimited_wait", f"{text}; give {setting('ttft_ms')} or {setting('e2e_s')} to count those who wait."
         )
     if is_one_length(workload) and not (workload.is_trace or workload.metrics):
-        others = f"{setting('spread')}, {setting('preset')} or {setting('trace')}"
-        yield Note("one_length", f"All requests are taken to be one length. Real ones vary: give {others}.")
+        varied = f"{setting('spread')}, {setting('preset')} or {setting('trace')}"
+        yield Note("one_length", f"All requests are taken to be one length. Real ones vary: give {varied}.")
 
 
 def _warnings(workload: Workload, loaded: Workload, slo: SLO) -> Iterator[str]:

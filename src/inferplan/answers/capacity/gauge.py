@@ -21,6 +21,7 @@ STEP = 1.03
 _OWN = 10_000  # the number of that rung. So far from 0, the search's strides are alike on all rungs
 _ONE_RUNG = 0.4 / _OWN
 _NEAR = 5  # rungs
+_CLOSE_CALL = 2000  # requests that a run lasted before it failed
 _SPAN = (0.002, 2)  # of what a backlog is served at: the least and the most that is tried
 _MOST_WAIT_S = 600
 _MOST_USERS = 10**9
@@ -70,13 +71,22 @@ class Gauge:
     def limit(self, guess: float, low: int = 0) -> Limit | None:
         """Confirmed by long runs. None if even a trickle, or the rung `low`, misses the target."""
         passes, low, high = partial(self._passes, confirm), max(low, self._low), self._high
-        # Screens err on the high side, which is the cheap one to start from: a run that fails ends early.
-        found = most(passes, low, high, self.screened(guess, low) or low, _ONE_RUNG)
+        found = self._confirmed(low, self.screened(guess, low) or low)
         # Near the limit, chance can pass a load and fail a smaller one.
         if found and abs(found - _OWN) <= _NEAR and low <= _OWN <= high and passes(_OWN) != (found >= _OWN):
             low, high = (_OWN, high) if passes(_OWN) else (low, _OWN - 1)
             found = most(passes, low, high, _OWN, _ONE_RUNG)
         return None if found is None else self._limit_at(found)
+
+    def _confirmed(self, low: int, start: int) -> int | None:
+        """Screens err on the high side, which is the cheap one to come from: a run that fails ends early, and the
+        earlier, the further off the limit is. So most searches need only one run that passes."""
+        rung, high, stride = start, self._high, 1
+        while low <= rung <= high and not (trial := self._trial(confirm, rung)).passed:
+            high, rung = rung - 1, max(low, rung - stride)
+            is_close = len(trial.run.outcomes) > _CLOSE_CALL and start - rung < _NEAR
+            stride = 1 if is_close else 2 * stride
+        return most(partial(self._passes, confirm), low, high, rung, _ONE_RUNG)
 
     def failure(self) -> str:
         """What a fleet with no limit fails on."""

@@ -3,24 +3,29 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
+import numpy as np
+
 from inferplan.answers.capacity.gauge import Limit
 from inferplan.answers.capacity.layouts import Changes
 from inferplan.answers.capacity.results import CapacityOption
 from inferplan.answers.capacity.variants import caps_its_pool, lost_precision
 from inferplan.answers.evidence import evidence_for, unchecked_at_a_rate
 from inferplan.answers.launch.context import context_of
-from inferplan.answers.launch.edited import own_launch, starts_replicas
+from inferplan.answers.launch.edited import changed_flags, own_launch, starts_replicas
 from inferplan.answers.plan.demand import Demand
 from inferplan.answers.plan.speculation import assumes_acceptance
 from inferplan.answers.pool_loads import pool_loads
 from inferplan.deployment import Deployment
 from inferplan.notes import Note, setting
 from inferplan.physics import Started
+from inferplan.simulator.fleet import FleetRun
 from inferplan.simulator.metrics import latency_of
-from inferplan.trials.trial import KV_POOL, SPEED
+from inferplan.trials.trial import FIRST_TOKEN, KV_POOL, SPEED
 
 _FULL_POOL = 0.97
-_FULL_BATCH = 0.8  # of the limit, on average
+_FULL_BATCH = 0.8  # of the limit
+_LONG = 2.5  # times the mean prompt
+_LATE_LOOKED_AT = 200  # requests
 
 
 def option_of(
@@ -58,6 +63,7 @@ def option_of(
         evidence=evidence,
         launch_command=command,
         notes=(
+            *(changed_flags(own_launch(before)[0], command) if changes and not before.problem else ()),
             *_placing(given, deployment, changes),
             *_shorter(before, started),
             *needs,
@@ -77,10 +83,25 @@ def _cause(started: Started, limit: Limit, demand: Demand) -> str:
         return f"{part} is the busiest, at {pools.loads[pools.binds]:.0%} of what it can pass"
     if run.peak_kv_share > _FULL_POOL:
         return "the KV pool fills, and requests queue"
-    if run.mean_batch > _FULL_BATCH * started.limits.max_num_seqs:
+    if run.mean_batch > _FULL_BATCH * started.limits.max_num_seqs or _late_ones_met_a_full_batch(run, started, demand):
         most = setting("max_num_seqs", started.settings.max_num_seqs)
         return Note("batch_limit", f"the batch reaches {most}, and requests queue")
+    late = run.outcomes.input_tokens[run.outcomes.completed & ~run.outcomes.met(demand.slo)]
+    if limit.binds == FIRST_TOKEN and len(late) and np.median(late) > _LONG * demand.workload.input_tokens:
+        return f"long prompts are late, typically of {np.median(late):,.0f} tokens"
     return ""
+
+
+def _late_ones_met_a_full_batch(run: FleetRun, started: Started, demand: Demand) -> bool:
+    """Random arrivals fill the batch only now and then, so its mean can be half the limit. A quarter of the late
+    requests is enough, since long prompts are late at any load."""
+    each = run.outcomes
+    late = np.flatnonzero(each.completed & ~each.met(demand.slo))[:_LATE_LOOKED_AT]
+    running = [
+        np.sum((each.replica == each.replica[one]) & (each.start_ps <= ready_ps) & (ready_ps < each.finish_ps))
+        for one, ready_ps in zip(late, each.ready_ps[late], strict=True)
+    ]
+    return bool(running) and bool(np.quantile(running, 0.75) >= started.limits.max_num_seqs)
 
 
 def _shorter(before: Started, started: Started) -> Iterator[Note]:

@@ -22,7 +22,7 @@ class CapacityOption(Record):
     headroom: float | None  # its limit over the workload's own load; below 1, that load is too much
     gain: float | None  # its limit over that of the deployment as given
     binds: str  # what goes wrong under more load
-    cause: str  # why, in a clause, where a full pool or a full batch explains it
+    cause: str  # why, in a clause, where a full pool, a full batch or long prompts explain it
     changes: dict[str, Any]  # for `Deployment.replace`
     precision_changes: tuple[str, ...]  # those of the changes that may cost quality
     assumes_acceptance: bool  # its limit rests on a typical acceptance length

@@ -16,6 +16,7 @@ from inferplan.answers.plan.candidates import Candidate
 from inferplan.answers.plan.demand import Demand
 from inferplan.deployment import Deployment
 from inferplan.deployment.prefill import PREFILL_KEYS
+from inferplan.trials.trial import is_one_length
 
 WORTHWHILE = 1.05  # a smaller gain may be chance
 _MOST_SCREENED = 8  # variants of one kind
@@ -135,14 +136,19 @@ class Search:
         return next(higher for higher in count(rung + 1) if load_at(self.demand, higher) >= worth)
 
     def _simplest(self, found: Found) -> Found:
-        """Without the changes that gain nothing."""
+        """Without the changes that gain nothing. A short run cannot show the convoys that round-robin prevents."""
         dealing, following = (*LAYOUT, *PREFILL_KEYS), variants.following(self.given)
-        singly = [(key,) for key in found.changes if key not in (*dealing, *FORMATS, *SPECULATION)]
+        prevents_convoys = found.changes.get("router") == "round-robin" and is_one_length(self.demand.workload)
+        kept = (*FORMATS, *SPECULATION, *["router"] * prevents_convoys)
+        singly = [(key,) for key in found.changes if key not in (*dealing, *kept)]
         for keys in (*singly, ("kv",), ("weights",), dealing):
             fewer = {key: value for key, value in found.changes.items() if key not in (*keys, *following)}
             other = self.gauge(fewer) if found.changes.keys() & keys else None
             if other and len(other[0]) < len(found.changes) and other[1].passes_screen(found.rung):
                 found = Found(*other, found.rung)
+        if prevents_convoys and not variants.is_routed(found.gauge.started.deployment):
+            unrouted = self.gauge({key: value for key, value in found.changes.items() if key != "router"})
+            return Found(*unrouted, found.rung) if unrouted else found
         return found
 
 

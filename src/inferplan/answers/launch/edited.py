@@ -13,6 +13,7 @@ from inferplan.deployment.origin import Origin
 from inferplan.engines.command import ServerCommand, parse_command
 from inferplan.engines.command.flags import MODEL, Flag, flags_in
 from inferplan.engines.command.shell import Word
+from inferplan.errors import InferplanError
 from inferplan.notes import Note, kind_of
 from inferplan.physics import Started
 
@@ -49,6 +50,21 @@ def own_launch(started: Started) -> tuple[str, tuple[str, ...]]:
     of_checkpoints = changed & {"weights", "speculative"}
     kept = [note for note in notes if of_checkpoints or kind_of(note) not in ("checkpoint", "published")]
     return command.line, (*_devices(origin, changed), *kept)
+
+
+def changed_flags(before: str, after: str) -> Iterator[Note]:
+    """What to edit in a script, since two long commands are hard to compare. Nothing unless each is one server's."""
+    try:
+        old, new = parse_command(before), parse_command(after)
+    except InferplanError:
+        return
+    if old.prefills or new.prefills or "\n" in before + after:
+        return
+    written = [" ".join(word.quoted for word in flag.words) for flag in new.flags if flag not in old.flags]
+    gone = [flag.spelling for flag in old.flags if flag.name not in {each.name for each in new.flags}]
+    parts = [f"{verb} {' '.join(flags)}" for verb, flags in (("set", written), ("remove", gone)) if flags]
+    if parts:
+        yield Note("launch", f"In the command, {'; '.join(parts)}")
 
 
 def starts_replicas(deployment: Deployment) -> bool:

@@ -174,9 +174,10 @@ def _lasting(period: Period) -> str:
 
 
 def _mean_only(period: Period) -> Note:
-    since = " since the server started, with its warm-up and idle time" if period.is_lifetime else ""
+    since = f"the {_lasting(period)} since the server started, with its warm-up and idle time"
+    span = since if period.is_lifetime else _lasting(period)
     return Note(
         "metrics_mean_rate",
-        f"The metrics give only a mean rate, over the {_lasting(period)}{since}. A busier time has less headroom: "
+        f"The metrics give only a mean rate, over {span}. A busier time has less headroom: "
         f"give its {setting('rate')}, or a Prometheus server.",
     )

@@ -49,6 +49,9 @@ def parse(text: str, name: str) -> Dump:
             raise _wrong(name, f"line {number} repeats a series; {two}")
         samples[sample[:3]] = sample
         times += [time_s] if time_s else []
+    if not samples and re.match(r"\s*[\[{]|[^#\n{]*,", text):
+        message = f"{name} is JSON or CSV, not what /metrics gives; a log of requests goes in {setting('trace')}"
+        raise InferplanError(message, argument="metrics")
     if not samples:
         raise InferplanError(f"{name} has {NO_SERIES}", argument="metrics")
     _check_histograms(name, list(samples.values()))
