@@ -2,8 +2,9 @@
 
     python scripts/build_hardware.py FOLDER
 
-FOLDER/hardware holds any of accelerators.csv, more-accelerators.csv, instances.csv and networks.csv. A row there
-replaces the catalog's entry of the same name, or is added. Every other entry stays as it is.
+FOLDER/hardware holds any of accelerators.csv, more-accelerators.csv, instances.csv, networks.csv, commitments.csv and
+api-prices.csv. A row there replaces the catalog's entry of the same name, or is added. Every other
+entry stays as it is.
 """
 
 import argparse
@@ -159,6 +160,33 @@ def network(row: Row) -> Row:
     }
 
 
+def commitments(row: Row) -> list[Row]:
+    return [
+        {
+            "provider": row["provider"],
+            "name": row["instance"],
+            "term": term,
+            "usd_per_hour": number(row[f"commit_{term}_usd_per_hour"]),
+            "terms": row[f"terms_{term}"],
+            "as_of": row[f"as_of_{term}"],
+        }
+        for term in ("1y", "3y")
+        if row[f"commit_{term}_usd_per_hour"]
+    ]
+
+
+def api_price(row: Row) -> Row:
+    fields = {
+        "provider": row["provider"],
+        "name": row["provider_model"],
+        "model": row["model"] if row["kind"] == "open" else None,
+        **{key: number(row[key]) for key in row if key.startswith("usd_per_m_")},
+        "as_of": row["as_of"],
+        "remark": row["notes"] or None,
+    }
+    return {key: value for key, value in fields.items() if value is not None}
+
+
 def read(path: Path) -> list[Row]:
     if not path.exists():
         return []
@@ -177,7 +205,7 @@ def write(path: Path, rows: list[Row]) -> None:
 
 def merged(old: list[Row], new: list[Row]) -> list[Row]:
     """`old` with the rows of `new` in place of their namesakes, and the rest of `new` at the end."""
-    return list({(row.get("provider"), row["name"]): row for row in (*old, *new)}.values())
+    return list({(row.get("provider"), row["name"], row.get("term")): row for row in (*old, *new)}.values())
 
 
 def updated_cards(known: list[Row], table: list[Row]) -> list[Row]:
@@ -193,19 +221,22 @@ def updated_cards(known: list[Row], table: list[Row]) -> list[Row]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("folder", type=Path)
-    parser.add_argument("--out", type=Path, default=CATALOG, help="the folder of the two JSON files")
+    parser.add_argument("--out", type=Path, default=CATALOG, help="the folder of the JSON files")
     arguments = parser.parse_args()
     tables = arguments.folder / "hardware"
     cards = read(tables / "accelerators.csv") + read(tables / "more-accelerators.csv")
     offers = read(tables / "instances.csv")
     networks = read(tables / "networks.csv")
-    if not (cards or offers or networks):
-        parser.error(f"{tables} holds no table of accelerators, instances or networks")
+    terms = [term for row in read(tables / "commitments.csv") for term in commitments(row)]
+    apis = [api_price(row) for row in read(tables / "api-prices.csv")]
+    if not (cards or offers or networks or terms or apis):
+        parser.error(f"{tables} holds no table of accelerators, instances, networks or prices")
     cards_file, offers_file = arguments.out / "accelerators.json", arguments.out / "instances.json"
     write(cards_file, updated_cards(entries(cards_file), cards))
     write(offers_file, merged(entries(offers_file), [instance(row) for row in offers]))
-    networks_file = arguments.out / "networks.json"
-    write(networks_file, merged(entries(networks_file), [network(row) for row in networks]))
+    for name, rows in (("networks", list(map(network, networks))), ("commitments", terms), ("api_prices", apis)):
+        file = arguments.out / f"{name}.json"
+        write(file, merged(entries(file), rows))
 
 
 if __name__ == "__main__":

@@ -3,6 +3,9 @@ from pathlib import Path
 
 import pytest
 
+# Prices age, and no test may depend on the day that it runs. Child processes inherit this.
+os.environ["INFERPLAN_TODAY"] = "2026-07-01"
+
 
 @pytest.fixture(scope="session", autouse=True)
 def _own_cache_folder(tmp_path_factory):

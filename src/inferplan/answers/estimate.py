@@ -104,7 +104,13 @@ def estimate(
         roofline=roofline,
         explanation=explain(trial, roofline, speeds["tpot_ms"]) if speeds else (),
         notes=(*deployment.notes, *started.notes, *_offloads_itself(trial), *_speculation_gain(trial)),
-        warnings=(*deployment.warnings, *started.warnings, *_fit_warnings(trial), *_speculation_doubts(trial)),
+        warnings=(
+            *deployment.warnings,
+            *started.warnings,
+            *_fit_warnings(trial),
+            *_speculation_doubts(trial),
+            *deployment.price_warnings,
+        ),
         reservation=reservation_of(as_launched(trial)) if deployment.stack.engine.reserves_kv and not problem else None,
         prefill_pool=_prefill_side(trial),
     )

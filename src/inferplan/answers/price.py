@@ -103,7 +103,7 @@ def _priced(bench: Bench, slo: SLO | None) -> Price:
         saving=_saving(points, limits),
         evidence=bench.evidence,
         notes=(*deployment.notes, *bench.started.notes, *_notes(bench)),
-        warnings=(*deployment.warnings, *bench.started.warnings),
+        warnings=(*deployment.warnings, *bench.started.warnings, *deployment.price_warnings),
     )
 
 

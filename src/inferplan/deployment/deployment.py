@@ -24,6 +24,7 @@ from inferplan.engines.checkpoints import has_fp8_blocks
 from inferplan.errors import InferplanError
 from inferplan.files import PathLike
 from inferplan.hardware import Hardware, load_hardware
+from inferplan.hardware.ages import price_warnings
 from inferplan.hardware.topology import Topology, topology_of
 from inferplan.models import Model, Weights, load_model, ollama, weights_of
 from inferplan.models.model import Stored
@@ -319,6 +320,12 @@ class Deployment(Record):
         if self.usd_per_hour is not None or any(hardware.usd_per_hour is None for hardware, _ in self.bought):
             return self.usd_per_hour
         return sum((hardware.usd_per_hour or 0) * count for hardware, count in self.bought)
+
+    @property
+    def price_warnings(self) -> tuple[Note, ...]:
+        """For answers that show a cost."""
+        listed = self.bought if self.usd_per_hour is None else []
+        return tuple(warning for hardware, _ in listed for warning in price_warnings(hardware))
 
     @cached_property
     def bought(self) -> list[tuple[Hardware, int]]:

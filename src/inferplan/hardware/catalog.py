@@ -25,18 +25,18 @@ def instances() -> list[Hardware]:
 
 @cache
 def specifications() -> dict[str, dict[str, Any]]:
-    return {row["name"]: row for row in _rows("accelerators.json")}
+    return {row["name"]: row for row in rows("accelerators.json")}
 
 
 @cache
 def offers() -> tuple[Instance, ...]:
-    return tuple(Instance(**row) for row in _rows("instances.json"))
+    return tuple(Instance(**row) for row in rows("instances.json"))
 
 
 @cache
 def networks() -> dict[str, dict[str, Any]]:
     """By the label of each instance whose network is known."""
-    return {f"{row['provider']}/{row['name']}": row for row in _rows("networks.json")}
+    return {f"{row['provider']}/{row['name']}": row for row in rows("networks.json")}
 
 
 @cache
@@ -52,7 +52,13 @@ def card(name: str) -> Hardware:
         f"{units.usd(median)} per GPU-hour, the median on-demand price of {units.plural(len(priced), 'instance')} "
         f"at {providers}, {_dates(priced)}"
     )
-    return Hardware(**specifications()[name], usd_per_hour=round(median, 6), price_note=Note("median_price", note))
+    dates = sorted(offer.as_of for offer in priced if offer.as_of)
+    return Hardware(
+        **specifications()[name],
+        usd_per_hour=round(median, 6),
+        price_note=Note("median_price", note),
+        _price_date=dates[(len(dates) - 1) // 2] if dates else None,  # a median is as old as half its prices
+    )
 
 
 def machine(offer: Instance) -> Hardware:
@@ -66,6 +72,7 @@ def machine(offer: Instance) -> Hardware:
         usd_per_hour=offer.usd_per_hour,
         price_note=Note("listed_price", note) if offer.usd_per_hour else Note("no_price", unknown),
         host_ram_gib=offer.ram_gib,
+        _price_date=offer.as_of,
     )
 
 
@@ -84,6 +91,6 @@ def _dates(priced: list[Instance]) -> str:
     return f"as of {dates[0]}" if len(dates) == 1 else f"dated {dates[0]} to {dates[-1]}"
 
 
-def _rows(file: str) -> list[dict[str, Any]]:
-    rows: list[dict[str, Any]] = json.loads(Path(__file__).with_name(file).read_text(encoding="utf-8"))
-    return rows
+def rows(file: str) -> list[dict[str, Any]]:
+    found: list[dict[str, Any]] = json.loads(Path(__file__).with_name(file).read_text(encoding="utf-8"))
+    return found

@@ -100,6 +100,7 @@ class Hardware(Record):
     host_bandwidth_gb_s: float | None = None
     notes: tuple[str, ...] = field(default=(), compare=False)
     _origin: str = field(default="", repr=False)  # a file's path, or "this"
+    _price_date: str | None = field(default=None, repr=False, compare=False)  # of the catalog's price
     _sized: bool = field(default=False, repr=False)  # whether the label has to give the memory size
 
     def __post_init__(self) -> None:

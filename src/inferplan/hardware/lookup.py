@@ -84,6 +84,14 @@ def catalog_hardware(name: str) -> Hardware:
     return found
 
 
+def provider_name(name: object, argument: str = "providers") -> str:
+    key = names.squash(str(name))
+    known = sorted({offer.provider for offer in catalog.offers()})
+    if (key := _PROVIDERS.get(key, key)) not in known:
+        raise InferplanError(f"unknown provider {quoted(name)}; choose from {', '.join(known)}", argument=argument)
+    return key
+
+
 def variants(name: str) -> list[Hardware]:
     """The cards that `name` could mean, the usual one first. A size in the name is not looked at."""
     return _parse(name)[0]

@@ -99,7 +99,7 @@ def _arguments(question: Question) -> dict[str, Any]:
     if "draft_model" in arguments:
         arguments["draft_model"] = load_draft_model(arguments["draft_model"], sources.draft_model)
     if "api_price" in arguments:
-        arguments["api_price"] = tuple(_usd(part, "api_price") for part in arguments["api_price"].split(","))
+        arguments["api_price"] = _api_price(arguments["api_price"])
     if (prices := arguments.get("prices")) is not None:
         if "=" in prices and not prices.lower().endswith((".csv", ".toml")):
             pairs = (pair.rpartition("=") for pair in prices.split(","))
@@ -107,6 +107,12 @@ def _arguments(question: Question) -> dict[str, Any]:
         else:
             arguments["prices"] = sources.price_file(prices)
     return arguments
+
+
+def _api_price(text: str) -> str | tuple[float, ...]:
+    if "," not in text and re.search("[a-zA-Z]", text):
+        return text
+    return tuple(_usd(part, "api_price") for part in text.split(","))
 
 
 def _usd(text: str, key: str) -> float:

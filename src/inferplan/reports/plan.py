@@ -11,7 +11,7 @@ from inferplan.answers.plan import Option, Plan, RuledOut
 from inferplan.answers.plan.pool_reasons import beside
 from inferplan.answers.plan.speculation import acceptance_warning
 from inferplan.notes import Note, kind_of, setting
-from inferplan.reports import deployments, launch, plan_options
+from inferplan.reports import deployments, launch, plan_api, plan_commitment, plan_options
 from inferplan.reports import fleet as diagram
 from inferplan.reports.model import (
     Block,
@@ -44,6 +44,10 @@ _DECISIVE = {
     "sharing_unknown",
     "acceptance",
     "acceptance_depth",
+    "no_commitment",
+    "api_price",
+    "api_cache",
+    "api_volumes",
 }
 
 _CAUSES = {
@@ -72,14 +76,22 @@ def report(plan: Plan, *, every: bool = False, budget_usd: float = math.inf) -> 
     about = _about(plan, {"#1": best})
     return replace(
         about,
-        notes=[*_assumed_by_others(listed), *about.notes],
+        notes=[*_assumed_by_others(listed), *about.notes, *plan_api.mention(plan)],
         headline=[f"{fleet(best)}, at ", strong(units.usd(best.cost_usd)), f" {period(best)}"],
         verdicts=[good("cheapest")],
-        lead=[*_precision(best), *_pools(best), *_speculation(plan, "It"), *_against_the_api(plan, "It")],
+        lead=[
+            *plan_commitment.lead(best.commitment, best.cost_usd),
+            *_precision(best),
+            *_pools(best),
+            *_speculation(plan, "It"),
+            *plan_api.lead(plan),
+        ],
         figures=list(_figures(best)),
         body=[
             *_relaxed(plan),
             table,
+            *plan_commitment.sections(best.commitment),
+            *plan_api.sections(plan),
             *diagram.sections(best.deployment),
             *_launch({"": best}),
             plan_options.downloads(best),
@@ -110,16 +122,24 @@ def tiers(plans: Mapping[str, Plan], budget_usd: float = math.inf) -> Report:
         headline=[f"{name} costs ", strong(units.usd(strictest.cost_usd)), f" {period(strictest)}"],
         lead=[
             *(f"{tier} saves {plan_options.saving(option, strictest)}" for tier, option in looser),
+            *plan_commitment.lead(strictest.commitment, strictest.cost_usd, name),
             *(f"For {name.lower()}, {text[0].lower()}{text[1:]}" for text in _pools(strictest)),
             *_speculation(first, f"The {name.lower()} fleet"),
-            *_against_the_api(first, f"The {name.lower()} fleet"),
+            *plan_api.tiers_lead(plans),
         ],
         alerts=[
             *(f"{tier.capitalize()}: " + each.problem for tier, each in plans.items() if each.problem),
             *about.alerts,
         ],
         asked=[_load(first), *(("Target", plan.slo.describe()) for plan in plans.values())],
-        body=[table, *_diagrams(best), *_launch(best), *_folded(first, listed)],
+        body=[
+            table,
+            *plan_commitment.sections(strictest.commitment),
+            *plan_api.sections(first),
+            *_diagrams(best),
+            *_launch(best),
+            *_folded(first, listed),
+        ],
     )
 
 
@@ -231,21 +251,6 @@ def _figures(best: Option) -> Iterator[Figure]:
         yield Figure("Utilisation", f"{best.utilisation:.0%}", f"of full load; limited by: {best.binds}")
     else:
         yield Figure("Done in", plan_options.hours(best))
-
-
-def _against_the_api(plan: Plan, subject: str) -> Iterator[str]:
-    best = plan.options[0]
-    if plan.api_usd is None:
-        return
-    cheaper = "hosting" if best.cost_usd < plan.api_usd else "the API"
-    yield f"The API would cost {units.usd(plan.api_usd)} {period(best)} for the same tokens, so {cheaper} is cheaper"
-    if best.break_even_tokens_per_day is not None:
-        millions = best.break_even_tokens_per_day / 1e6
-        volume = f"{units.figure(millions / 1000)} billion" if millions >= 1000 else f"{units.figure(millions)} million"
-        rate = best.break_even_tokens_per_day / (plan.workload.input_tokens + plan.workload.output_tokens) / 86_400
-        yield f"{subject} beats the API above {volume} tokens a day ({units.figure(rate)} requests a second)"
-    elif best.hours is None:
-        yield f"{subject} costs more per token than the API even at 100% load"
 
 
 def _relaxed(plan: Plan) -> Iterator[Section]:

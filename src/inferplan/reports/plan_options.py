@@ -8,7 +8,7 @@ from inferplan.answers.plan.replay import simulate_settings
 from inferplan.answers.plan.results import manifest_of
 from inferplan.charts.plan import option_costs
 from inferplan.errors import InferplanError
-from inferplan.reports import deployments, launch
+from inferplan.reports import deployments, launch, plan_commitment
 from inferplan.reports.model import (
     Block,
     Chart,
@@ -213,6 +213,7 @@ def _facts(option: Option) -> Iterator[Fact]:
     yield "Engine", deployments.engine_text(deployment)
     yield "Acceptance", acceptance(option)
     yield "$/hour", units.usd(option.usd_per_hour)
+    yield from plan_commitment.facts(option.commitment)
     yield "Worst case", optional(option.slow_cost_usd, units.usd) or "misses the target"
     yield "$/M output", f"{units.usd(option.usd_per_m_output)}; {units.usd(option.full_usd_per_m_output)} at 100% load"
     yield "Utilisation", f"{option.utilisation:.0%}"

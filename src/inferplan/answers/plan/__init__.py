@@ -3,10 +3,10 @@
 import os
 from collections.abc import Callable, Iterable
 from concurrent.futures import Executor
-from dataclasses import replace
 from typing import Any
 
 from inferplan import checks, units
+from inferplan.answers.plan.api import at_volume
 from inferplan.answers.plan.candidates import Choices, Spares
 from inferplan.answers.plan.market import HardwareChoice, Ownership, Prices, listed, market_of
 from inferplan.answers.plan.options import Presentation
@@ -20,6 +20,8 @@ from inferplan.engines import engine_name, load_engine
 from inferplan.errors import InferplanError
 from inferplan.files import PathLike
 from inferplan.formats import KvFormat, WeightFormat, kv_format, weight_format
+from inferplan.hardware.api_prices import ApiChoice, api_prices
+from inferplan.hardware.commitments import TERM_MONTHS
 from inferplan.models import Model, load_model
 from inferplan.notes import setting
 from inferplan.profiles import Profile, load_profile
@@ -57,7 +59,7 @@ def plan(
     purchase_usd: float | None = None,
     usd_per_kwh: float = 0.15,
     lifetime_years: float = 3.0,
-    api_price: tuple[float, float] | None = None,
+    api_price: ApiChoice | None = None,
     top: int = 4,
     progress: Progress | None = None,
     spare_machines: int = 0,
@@ -72,6 +74,7 @@ def plan(
     ram_cache_gb_s: float | None = None,
     disk_cache_gib: float = 0.0,
     disk_cache_gb_s: float | None = None,
+    commit: str | None = None,
 ) -> Plan:
     """The cheapest fleet on each of the `top` cheapest cards, plus the cheapest that is well measured and the cheapest
     that changes no precision. The same arguments always give the same result, with any `executor`.
@@ -82,8 +85,8 @@ def plan(
 
     The target holds with `spare` replicas and `spare_machines` whole machines out of service, all at once.
     `tokens_per_day` counts input and output, and replaces the workload's load. `budget_usd` is for a month, or for a
-    whole job. `api_price` is USD for a million input tokens and for a million output tokens. `progress(done, total,
-    text)` may raise to cancel; `total` is an estimate that changes.
+    whole job. `api_price` is a provider, or USD for a million tokens of input, output and perhaps cached input.
+    `commit` is "1y" or "3y". `progress(done, total, text)` may raise to cancel; `total` is an estimate that changes.
     """
     checks.instance("workload", workload, Workload)
     checks.instance("slo", slo, SLO)
@@ -139,24 +142,24 @@ def plan(
             prices=prices,
             discount=checks.real("discount", discount, 0, 0.99),
             ownership=None if purchase_usd is None else Ownership(purchase_usd, usd_per_kwh, lifetime_years),
+            commit=_commit(commit, workload),
         ),
         choices=Choices(
             *formats, settings, router, spares, drafts, checked("network_gb_s", network_gb_s), disaggregate
         ),
-        presentation=Presentation(peak, _api_price(api_price), _path(model) or name_of(loaded), _path(profile)),
+        presentation=Presentation(peak, _path(model) or name_of(loaded), _path(profile)),
         margin=checks.real("margin", margin, 0, 10),
         budget_usd=_optional("budget_usd", budget_usd, 0.01, 1e15),
         top=checks.whole("top", top, 1, 100),
         runner=Runner(executor, progress),
+        api_prices=() if api_price is None else api_prices(api_price, loaded.name),
     ).plan()
 
 
 def _load(workload: Workload, slo: SLO, tokens_per_day: int | str | None, peak: float) -> Workload:
     if tokens_per_day is not None:
         tokens = units.count("tokens_per_day", tokens_per_day, 1000, 10**14)
-        workload = replace(
-            workload, users=None, rate=tokens / 86_400 / (workload.input_tokens + workload.output_tokens)
-        )
+        workload = at_volume(workload, tokens)
     if workload.is_job and peak != 1:
         message = f"a job arrives all at once, so it has no peak; give {setting('rate')} or {setting('users')}"
         raise InferplanError(message, argument="peak")
@@ -175,6 +178,13 @@ def _check_pools(disaggregate: bool | None, workload: Workload, engine: str | No
         raise InferplanError(message, argument="disaggregate")
 
 
+def _commit(term: str | None, workload: Workload) -> str | None:
+    if term is not None and workload.is_job:
+        message = f"{setting('commit')} is for a service: give {setting('rate')} or {setting('users')}"
+        raise InferplanError(message, argument="commit")
+    return None if term is None else checks.one_of("commit", term, tuple(TERM_MONTHS))
+
+
 def _path(given: object) -> str | None:
     return os.fspath(given) if isinstance(given, str | os.PathLike) else None
 
@@ -187,15 +197,3 @@ def _formats(
     name: str, value: str | Iterable[str] | None, find: Callable[[str], WeightFormat | KvFormat]
 ) -> tuple[str, ...] | None:
     return None if value is None else tuple(dict.fromkeys(find(each).name for each in listed(name, value)))
-
-
-def _api_price(value: object) -> tuple[float, float] | None:
-    if value is None:
-        return None
-    if not isinstance(value, tuple | list) or len(value) != 2:
-        raise InferplanError(
-            f"{setting('api_price')} must be two prices for a million tokens, input and output, "
-            f"not {checks.quoted(value)}",
-            argument="api_price",
-        )
-    return checks.real("api_price", value[0], 0, 1e6), checks.real("api_price", value[1], 1e-6, 1e6)

@@ -1,24 +1,28 @@
 """The machines that a plan may use, each at the price that the user would pay."""
 
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from itertools import islice
 from typing import Any
 
-from inferplan import checks, names, units
+from inferplan import checks, units
+from inferplan.answers.plan.commitment import Rates
 from inferplan.answers.plan.results import RuledOut
 from inferplan.errors import InferplanError
 from inferplan.files import PathLike
 from inferplan.hardware import Hardware, instances, load_hardware, read_prices
+from inferplan.hardware.commitments import term_prices
 from inferplan.hardware.device import USD_PER_HOUR_LIMITS
-from inferplan.notes import Note, setting
+from inferplan.hardware.lookup import provider_name
+from inferplan.hardware.prices import is_made_of, prices_on
+from inferplan.notes import Note, kind_of, setting
 
 HardwareChoice = Hardware | PathLike | Iterable[Hardware | PathLike]
 Prices = Mapping[str, float] | PathLike
 
 _HOURS_PER_YEAR = 12 * units.HOURS_PER_MONTH
-_PROVIDER_SPELLINGS = {"amazon": "aws", "ec2": "aws", "google": "gcp", "oracle": "oci", "lambdalabs": "lambda"}
+_MOST_TIMES_LISTED = 50  # a month's price is 730 times an hour's
 _MOST_NAMED = 1000
 _OWN_PRICE = Note("own_price", "your own price")
 
@@ -36,6 +40,8 @@ class Market:
     unpriced: tuple[RuledOut, ...]
     spot: bool
     warnings: tuple[Note, ...]
+    commit: str | None
+    rates: Mapping[str, Rates]  # by label, of the machines that are priced as committed to
 
 
 def listed(name: str, value: Any) -> list[Any]:
@@ -60,9 +66,16 @@ def market_of(
     prices: Prices | None,
     discount: float,
     ownership: Ownership | None,
+    commit: str | None = None,
 ) -> Market:
-    own_prices = _own_prices(prices)
+    if commit and (spot or ownership):
+        message = (
+            f"{setting('commit')} cannot go with {setting('spot' if spot else 'purchase_usd')}: choose one way to pay"
+        )
+        raise InferplanError(message, argument="commit")
+    stated = _own_prices(prices)
     rented = _rented(providers)
+    own_prices, unsold = (stated, []) if providers is None else _at_providers(stated, rented)
     if hardware is None:
         if ownership:
             message = f"{setting('purchase_usd')} needs {setting('hardware')}: name the machine that it buys"
@@ -84,13 +97,78 @@ def market_of(
             wanted = " or ".join(load_hardware(spec).label for spec in specs)
             raise InferplanError(f"the catalog has no {wanted} at {at}", argument="providers")
     priced = [_priced(machine, own_prices, spot, discount, ownership) for machine in dict.fromkeys(machines)]
+    rates = _rates(priced, commit, discount) if commit else {}
+    priced = [
+        _committed(machine, rates[machine.label], discount) if machine.label in rates else machine for machine in priced
+    ]
     rental = {"prices": prices is not None, "spot": spot, "discount": discount > 0} if ownership else {}
     warnings = tuple(
         Note(f"unused_{key}", f"{setting(key)} has no effect: it is for renting, and {setting('purchase_usd')} buys.")
         for key, given in rental.items()
         if given
     )
-    return Market(tuple(each for each in priced if each.usd_per_hour), _unpriced(priced, spot), spot, warnings)
+    if not ownership:
+        warnings += (*_unused(priced, unsold, discount, bool(commit and not rates)), *_doubts(own_prices, priced))
+    usable = tuple(each for each in priced if each.usd_per_hour)
+    return Market(usable, _unpriced(priced, spot), spot, warnings, commit, rates)
+
+
+def _at_providers(prices: dict[str, float], rented: list[Hardware]) -> tuple[dict[str, float], list[str]]:
+    """A plan that is held to some providers buys only their instances, so a bare card's price goes to those that have
+    it. The narrowest name wins. Also gives the cards that none of them has."""
+    found: dict[str, float] = {}
+    unsold = []
+    for named in sorted(map(load_hardware, prices), key=lambda each: (bool(each.instance), bool(each.count))):
+        usd = prices[named.label]
+        theirs = {named.label: usd} if named.instance else prices_on(rented, named, usd)
+        found |= theirs
+        unsold += [] if theirs else [named.label]
+    return found, unsold
+
+
+def _rates(machines: list[Hardware], term: str, discount: float) -> dict[str, Rates]:
+    listed_at = {each.label: each.usd_per_hour for each in machines if kind_of(each.price_note) == "listed_price"}
+    return {
+        label: Rates(committed, on_demand, price)
+        for label, price in term_prices(term).items()
+        if (committed := price.usd_per_hour * (1 - discount)) < (on_demand := listed_at.get(label) or 0)
+    }
+
+
+def _committed(machine: Hardware, rates: Rates, discount: float) -> Hardware:
+    """A fleet that never shrinks commits to all its instances, so they are compared at that price."""
+    price = rates.listed
+    note = Note("listed_price", f"{price.provider} {price.term} commitment ({price.terms}), as of {price.as_of}")
+    oldest = min(price.as_of, machine._price_date or price.as_of)
+    return replace(machine, usd_per_hour=rates.committed, price_note=_less(note, discount), _price_date=oldest)
+
+
+def _less(note: str, discount: float) -> str:
+    return note + f", less {100 * discount:g}%" if discount else note
+
+
+def _unused(machines: list[Hardware], unsold: list[str], discount: float, no_terms: bool) -> Iterator[Note]:
+    if unsold:
+        text = f"Your price of {units.listing(unsold)} is not used: no instance of {setting('providers')} has that."
+        yield Note("unused_prices", text)
+    if discount and all(map(_has_own_price, machines)):
+        yield Note("unused_discount", f"{setting('discount')} has no effect: it is off list prices, not your own.")
+    if no_terms:
+        text = "has no effect: such prices are known only for listed instances of aws, azure and gcp, and not for all"
+        yield Note("unused_commit", f"{setting('commit')} {text}.")
+
+
+def _doubts(own_prices: dict[str, float], machines: list[Hardware]) -> Iterator[Note]:
+    for machine in machines:
+        usd, usual = own_prices.get(machine.label), machine.instance and machine.instance.usd_per_hour
+        if usd and (usual := usual or load_hardware(machine.label).usd_per_hour) and usd > _MOST_TIMES_LISTED * usual:
+            text = f"Your {units.usd(usd)} an hour for {machine.label} is {usd / usual:,.0f} times its list price."
+            yield Note("monthly_price", f"{text} If it is for a month, divide it by {units.HOURS_PER_MONTH:g}.")
+            return
+
+
+def _has_own_price(machine: Hardware) -> bool:
+    return kind_of(machine.price_note) not in ("listed_price", "median_price", "no_price")
 
 
 def _own_prices(prices: Prices | None) -> dict[str, float]:
@@ -116,15 +194,7 @@ def _rented(providers: str | Iterable[str] | None) -> list[Hardware]:
     machines = instances()
     if providers is None:
         return machines
-    known = sorted({machine.instance.provider for machine in machines if machine.instance})
-    wanted = set()
-    for name in listed("providers", providers):
-        key = names.squash(str(name))
-        if (key := _PROVIDER_SPELLINGS.get(key, key)) not in known:
-            raise InferplanError(
-                f"unknown provider {checks.quoted(name)}; choose from {', '.join(known)}", argument="providers"
-            )
-        wanted.add(key)
+    wanted = set(map(provider_name, listed("providers", providers)))
     return [machine for machine in machines if machine.instance and machine.instance.provider in wanted]
 
 
@@ -138,11 +208,9 @@ def _meant(
     from_catalog = isinstance(spec, str) and not spec.lower().endswith(".toml") and spec.strip().lower() != "this"
     if not from_catalog or owned or named.label in own_prices:
         return [named]
-    found = [
-        machine
-        for machine in rented
-        if (machine.name, machine.memory_gb) == (named.name, named.memory_gb) and named.count in (None, machine.count)
-    ]
+    found = [machine for machine in rented if is_made_of(machine, named)]
+    # Such as 8xh100, where the card is h100.
+    found += [each for each in map(load_hardware, own_prices) if not each.instance and is_made_of(each, named)]
     return found if found or filtered else [named]
 
 
@@ -158,8 +226,8 @@ def _priced(
         usd = offer.spot_usd_per_hour if offer else None
         if offer:
             note = Note("listed_price", f"{offer.provider} spot price, as of {offer.as_of or 'an unknown date'}")
-    if usd and discount:
-        usd, note = usd * (1 - discount), note + f", less {100 * discount:g}%"
+    if usd and not _has_own_price(machine):
+        usd, note = usd * (1 - discount), _less(note, discount)
     return replace(machine, usd_per_hour=usd, price_note=note)
 
 

@@ -29,9 +29,9 @@ from inferplan.simulator.fleet import MAX_REPLICAS
 from inferplan.trials import trial
 from inferplan.workloads.workload import MAX_GENERATED
 
-_DAY_S = 86_400
 _MANY_CARDS = 24
 _SHORT_JOB_H = 0.5
+_OWN = ("preempted", "old_price")  # warnings that an option gives for the whole fleet, and not for the part simulated
 
 
 @dataclass(frozen=True)
@@ -39,15 +39,8 @@ class Presentation:
     """What only the figures of an option depend on."""
 
     peak: float
-    api_price: tuple[float, float] | None  # USD for a million input tokens, and for a million output tokens
     model: str | None  # as a command names them
     profile: str | None
-
-    def api_usd_per_request(self, demand: Demand) -> float | None:
-        if self.api_price is None:
-            return None
-        workload = demand.workload
-        return (self.api_price[0] * workload.input_tokens + self.api_price[1] * workload.output_tokens) / 1e6
 
 
 def option_of(pick: Entry | Pooled, demand: Demand, presentation: Presentation) -> Option:
@@ -128,7 +121,7 @@ def _option(
         utilisation=rate / full_rate,
         binds=binds,
         precision_changes=precision_changes(deployment),
-        break_even_tokens_per_day=_break_even(fleet, full_rate / presentation.peak, demand, presentation),
+        break_even_tokens_per_day=None,
         price_note=fleet.machine.price_note,
         evidence=simulation.evidence,
         simulation=simulation,
@@ -148,8 +141,9 @@ def _option(
         warnings=(
             *acceptance_warning(deployment),
             *_warnings(deployment, simulation, hours),
+            *deployment.price_warnings,
             *(() if workload.is_job else _one_machine(deployment, candidate)),
-            *(text for text in simulation.warnings if text not in workload.warnings and kind_of(text) != "preempted"),
+            *(text for text in simulation.warnings if text not in workload.warnings and kind_of(text) not in _OWN),
         ),
     )
 
@@ -223,14 +217,6 @@ def _binds_by_bound(started: Started, bound: Bound, fleet: Fleet, candidate: Can
     if bound.running < formula.most_running:
         return trial.SPEED if demand.slo.tok_s else trial.ANSWER_TIME
     return trial.KV_POOL if formula.most_running == formula.pool_holds else trial.THROUGHPUT
-
-
-def _break_even(fleet: Fleet, most_rate: float, demand: Demand, presentation: Presentation) -> float | None:
-    usd_per_request, workload = presentation.api_usd_per_request(demand), demand.workload
-    if not usd_per_request:
-        return None
-    rate = fleet.usd_per_hour / 3600 / usd_per_request
-    return rate * _DAY_S * (workload.input_tokens + workload.output_tokens) if rate <= most_rate else None
 
 
 def _notes(deployment: Deployment, simulation: Simulation, demand: Demand) -> Iterator[Note]:

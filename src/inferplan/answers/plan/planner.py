@@ -1,12 +1,13 @@
 """The steps of a plan, once its arguments are checked."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
 from inferplan import units
 from inferplan.answers.plan import idle
+from inferplan.answers.plan.bill import against_apis, with_commitments
 from inferplan.answers.plan.candidates import Candidate, Choices, Refusal, candidates_of
 from inferplan.answers.plan.demand import Demand, at_peak, demand_of
 from inferplan.answers.plan.finder import Finder, Found, Pick
@@ -22,6 +23,7 @@ from inferplan.answers.plan.speculation import search_notes
 from inferplan.answers.simulate import steady_notes
 from inferplan.engines import load_engine
 from inferplan.hardware import PRICE_CREDIT, Hardware
+from inferplan.hardware.api_prices import ApiPrice
 from inferplan.models import Model
 from inferplan.notes import Note, embed, setting
 from inferplan.trials.trial import CONFIRMED_REQUESTS, is_one_length
@@ -44,6 +46,7 @@ class Planner:
     budget_usd: float | None
     top: int
     runner: Runner
+    api_prices: Sequence[ApiPrice] = ()
 
     def plan(self) -> Plan:
         self.runner.tell(20, "Finding the layouts that fit")
@@ -75,9 +78,8 @@ class Planner:
             if rejects
             else ruled_out(self.market.machines, refusals, search, {each.candidate.card for each in listed})
         )
-        self.runner.tell(0, "Done")
         ignored = (*self.workload.warnings, *self.market.warnings)
-        return Plan(
+        plan = Plan(
             model=self.model,
             workload=self.workload,
             slo=self.slo,
@@ -88,7 +90,7 @@ class Planner:
             problem=problem,
             nearest_slo=nearest_slo,
             nearest=nearest,
-            api_usd=self._api_usd(options, demand),
+            api_usd=None,
             price_credit=PRICE_CREDIT,
             notes=(
                 *self._sizing_notes(),
@@ -108,6 +110,11 @@ class Planner:
             without_speculation=made[unspeculating] if unspeculating and speculates else None,
             without_pools=made[unpooled] if unpooled else None,
         )
+        plan = with_commitments(plan, self.market, self._alike_for)
+        least_usd = units.HOURS_PER_MONTH * min((each.cheapest(1).usd_per_hour for each in candidates), default=0)
+        plan = against_apis(plan, self.api_prices, self._context, least_usd, partial(self._cheapest_for, candidates))
+        self.runner.tell(0, "Done")
+        return plan
 
     @property
     def _context(self) -> float:
@@ -152,6 +159,23 @@ class Planner:
         demand = self._demand(slo)
         found = self._finder(demand, 1, budget_usd).find(candidates)
         return self._options(found.listed[:1], demand, found)[found.listed[0]] if found.listed else None
+
+    def _cheapest_for(self, candidates: list[Candidate], workload: Workload) -> Option | None:
+        """For another amount of the same traffic."""
+        return replace(self, workload=workload)._cheapest(candidates, self.slo)
+
+    def _alike_for(self, option: Option, workload: Workload) -> Option | None:
+        """The same, on the instance and with the formats of `option`."""
+        deployment = option.deployment
+        machines = tuple(each for each in self.market.machines if each.label == option.instance)
+        choices = replace(self.choices, weights=(deployment.weights,), kv=(deployment.kv,))
+        choices = replace(choices, drafts=choices.drafts if deployment.speculation else None)
+        other = replace(self, workload=workload, market=replace(self.market, machines=machines), choices=choices)
+        candidates, _, spanning = other._candidates(other._demand(self.slo), choices)
+        return other._cheapest(
+            candidates + (spanning.for_speed() if deployment.gpus_per_replica > (machines[0].count or 1) else []),
+            self.slo,
+        )
 
     def _busiest(self, demand: Demand) -> float:
         """The load at its busiest, over its mean."""
@@ -214,17 +238,6 @@ class Planner:
         if largest.instance:
             hint = f" Nor does it fit over {MOST_MACHINES} of them.{hint}"
         return Note("memory", f"{even}{largest.label}, {self.model.name} {embed(refusal.reason)}.{hint}")
-
-    def _api_usd(self, options: tuple[Option, ...], demand: Demand) -> float | None:
-        usd_per_request, workload = self.presentation.api_usd_per_request(demand), self.workload
-        if usd_per_request is None or (workload.users and not options):
-            return None
-        if workload.is_job:
-            return usd_per_request * workload.count
-        rate = (
-            workload.rate or options[0].usd_per_hour / options[0].usd_per_m_output * 1e6 / 3600 / workload.output_tokens
-        )
-        return usd_per_request * rate * 3600 * units.HOURS_PER_MONTH
 
     def _sizing_notes(self) -> Iterator[Note]:
         """What the fleets were held to."""

@@ -8,6 +8,8 @@ from typing import TYPE_CHECKING
 from inferplan import files, units
 from inferplan.answers.evidence import Evidence
 from inferplan.answers.launch import FleetLaunch, LaunchCommand
+from inferplan.answers.plan.api import ApiBill, BreakEven
+from inferplan.answers.plan.commitment import Commitment
 from inferplan.answers.simulate import Simulation
 from inferplan.deployment import Deployment
 from inferplan.models import Model
@@ -40,7 +42,7 @@ class Option(Record):
     utilisation: float  # the average load, over what the fleet serves when full
     binds: str  # what goes wrong on a smaller fleet
     precision_changes: tuple[str, ...]  # from the checkpoint's own formats
-    break_even_tokens_per_day: float | None  # in and out, against api_price; None if even a full fleet is dearer
+    break_even_tokens_per_day: float | None  # that of the plan's `break_even`, where the fleet is sized anew
     price_note: str
     evidence: Evidence
     simulation: Simulation  # at the peak load and without the margin; of a part of a large fleet or job
@@ -54,6 +56,8 @@ class Option(Record):
     autoscaler: Autoscaler | None = None
     schedule: Schedule | None = None
     fixed_usd_per_month: float | None = None  # of the whole fleet, always on
+    committed_instances: int = 0
+    commitment: Commitment | None = None  # where `commit` was given, and this instance has such a price
     _launch: FleetLaunch | None = field(default=None, compare=False, repr=False)
 
     @property
@@ -128,6 +132,9 @@ class Plan(Tabular, Result):
     relaxed: Option | None = None
     without_speculation: Option | None = None  # where an option speculates: the cheapest that does not, if any will do
     without_pools: Option | None = None  # where an option has separate pools: the cheapest that has none, likewise
+    api: ApiBill | None = None  # `api_usd`, and how it came about
+    break_even: BreakEven | None = None  # against api_price, for a service
+    cheapest_host: ApiBill | None = None  # of the catalog's APIs that serve this model
 
     def write_csv(self, path: files.PathLike) -> None:
         """One row for each option."""
@@ -172,7 +179,7 @@ _LATENCIES = tuple(f"{name}_{rank}" for name in ("ttft_ms", "tpot_ms", "e2e_ms")
 _COLUMNS = (
     *("target", "rank", "instance", "instances", "gpu", *_OF_DEPLOYMENT, *_OF_OPTION, *_LATENCIES),
     *("slo_attainment", "evidence", "precision_changes", "price_note", "launch_command", "format_version"),
-    *(*_OF_SPECULATION, "assumes_acceptance", *_OF_POOLS),
+    *(*_OF_SPECULATION, "assumes_acceptance", *_OF_POOLS, "committed_instances"),
 )
 
 
