@@ -59,6 +59,7 @@ def results():
         inferplan.simulate(small, load, slo),
         inferplan.price(small, input_tokens=4000, output_tokens=20, slo=slo),
         inferplan.plan("llama-3.1-8b", load, slo, hardware=["g6e.xlarge", "g6e.2xlarge"]),
+        inferplan.plan("llama-3.1-8b", load, slo, hardware="g6e.xlarge", top=1, commit="1y", api_price=(2, 8)),
         inferplan.capacity(small, Workload(4000, 2, rate=0.5), slo),
         inferplan.analyze_cache(Workload(200, 20, requests=10, system_tokens=100)),
         inferplan.calibrate(EXAMPLES / "bench-c1.json", hardware="h100", engine="vllm"),

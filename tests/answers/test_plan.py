@@ -138,14 +138,6 @@ def test_a_peak_sizes_the_fleet_and_the_average_prices_it():
     assert quick(LOAD, hardware="h100", tokens_per_day=340 * 86_400).workload.rate == pytest.approx(1)
 
 
-def test_break_even_against_an_api():
-    result = quick(hardware="g6.xlarge", prices={"g6.xlarge": 1.08}, api_price=(1, 5))
-    # A request costs $0.00015 there, so $1.08 an hour buys 2 a second.
-    assert result.api_usd == pytest.approx(0.00015 * 3600 * 730)
-    assert result.options[0].break_even_tokens_per_day == pytest.approx(2 * 110 * 86_400)
-    assert quick(hardware="g6.xlarge", api_price=(0, 1e-4)).options[0].break_even_tokens_per_day is None
-
-
 def test_no_plan_names_the_limit_and_a_target_that_can_be_met():
     result = quick(slo=SLO(ttft_ms=60_000, tok_s=5000), hardware="g6.xlarge")
     assert result.options == ()

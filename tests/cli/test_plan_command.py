@@ -33,7 +33,7 @@ def test_no_plan_exits_1_with_flags_that_have_one():
 def test_all_tiers_side_by_side_and_in_one_file(tmp_path):
     ran = run(f"{ON_L4} --tier all --api-price 1,10 --csv {(tmp_path / 'plan.csv').as_posix()}")
     assert re.findall(r"^1 x aws/g6.xlarge +(\w+)", ran.out, re.MULTILINE) == ["Realtime", "Async", "Batch"]
-    assert "The realtime fleet beats the API above" in ran.text
+    assert re.search(r"Realtime hosting breaks even at .* Batch hosting first breaks even at", ran.text)
     assert ran.out.count("vllm serve") == 1
     with (tmp_path / "plan.csv").open(encoding="utf-8", newline="") as file:
         assert [row["target"] for row in csv.DictReader(file)] == ["realtime", "async", "batch"]
@@ -44,6 +44,15 @@ def test_a_job_with_own_prices_and_an_api():
     ran = run(f"{SMALL} --requests 2m --deadline-h 10 --on l4 --prices l4=0.1 --api-price 1,10 --top 1 --kv bf16")
     assert re.search(r" in all\. .* Done in [\d.]+ (min|h)", ran.text)
     assert "$400.00 in all for the same tokens, so hosting is cheaper" in ran.text
+
+
+def test_a_commitment_and_a_named_api():
+    ran = run(f"{ON_L4} --commit 3y --api-price gpt-5.5")
+    assert re.search(
+        r"commits to 1 instance for three years.* all upfront.* At half load 1 instance would do", ran.text
+    )
+    assert "API: openai's gpt-5.5" in ran.text
+    assert re.search(r"cheapest known host would charge .* --api-price \w+", run(ON_L4).text)
 
 
 def test_why_gives_each_reason():
@@ -60,6 +69,8 @@ def test_why_gives_each_reason():
         ("--rate 1 --provider nowhere", "--providers"),
         ("--rate 1 --api-price 3", "--api-price"),
         ("--rate 1 --api-price a,b", "--api-price"),
+        ("--rate 1 --api-price nobody", "--api-price"),
+        ("--rate 1 --commit 1y --spot", "--commit"),
         ("--rate 1 --deadline-h 3", "--deadline-h"),
         ("--rate 1 --usd-per-kwh 3", "--purchase-usd"),
         ("--rate 1 --discount 30", "--discount"),
