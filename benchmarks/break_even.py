@@ -2,9 +2,9 @@
 
     python benchmarks/break_even.py [--cases 20] [--first 0]
 
-The API's bill is worked out here, from the tokens. A case with no plan is replaced by the next, and so is one that never
-breaks even, after it is planned at 30 times its load. Exits 1 unless hosting is no dearer at every 102%, and dearer at
-every 80% and in every case that never breaks even.
+The API's bill is worked out here, from the tokens. A case with no plan is replaced by the next, and so is one that
+never breaks even, after it is planned at 30 times its load. Exits 1 unless hosting is no dearer at every 102%, and
+dearer at every 80% and in every case that never breaks even.
 """
 
 import argparse

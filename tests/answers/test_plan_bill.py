@@ -2,6 +2,7 @@
 
 import math
 import random
+from types import SimpleNamespace
 
 import pytest
 
@@ -14,7 +15,7 @@ from inferplan.hardware.commitments import term_prices
 from inferplan.notes import kind_of
 
 LIGHT = Workload(100, 10, rate=1)
-HEAVY = Workload(2000, 4, rate=12)
+HEAVY = Workload(2000, 2, rate=12)
 
 
 def quick(workload=LIGHT, **arguments):
@@ -27,9 +28,9 @@ def made_up_costs(draw):
     spare = draw.randint(0, 2)
     kinds = [(carries := draw.uniform(1, 20), carries * draw.uniform(0.3, 1.6)) for _ in range(draw.randint(1, 3))]
 
-    def step(volume):
+    def step(volume, budget_usd=math.inf):
         usd, count = min(((count := math.ceil(volume / each) + spare) * usd, count) for each, usd in kinds)
-        return Step(volume, usd, "made-up", count, count)
+        return Step(volume, usd, "made-up", count, count) if usd <= budget_usd else None
 
     return step, min(usd / carries for carries, usd in kinds)
 
@@ -38,20 +39,20 @@ def test_the_search_of_a_staircase_agrees_with_a_scan():
     found = never = 0
     for seed in range(100):
         step, at_scale = made_up_costs(random.Random(seed))
-        stairs = Staircase(step, 1.0, 1e9)
-        first = stairs.first_win(step(1e-9).usd_per_month)
+        stairs = Staircase(SimpleNamespace(cheapest=step, like=lambda _, volume, step=step: step(volume)), 1.0, 1e9)
+        first = stairs.first_win(step(1e-9).usd_per_month, promising=seed % 2)
         if at_scale > 1:
             never += 1
-            assert first is None and len(stairs.steps) == 2
+            assert first is None and len(stairs.steps) <= 3
         elif at_scale < 0.95:
             found += 1
             even, above = stairs.even_at(first), stairs.lasting_win(first)
             assert step(1.02 * even).usd_per_month <= even * (1 + 1e-9)
-            earlier = [
-                volume for at in range(1, 400) if step(1.02 * (volume := even * at / 400)).usd_per_month <= volume
-            ]
-            assert not earlier or (at_scale > 0.8 and earlier[0] > 0.7 * even)
-            assert all(step(volume := above * 1.01**at).usd_per_month <= volume * (1 + 1e-9) for at in range(300))
+            below = [even * at / 400 for at in range(1, 380)]
+            earlier = [volume for volume in below if step(1.04 * volume).usd_per_month <= volume]
+            assert not earlier or at_scale > 0.85  # where the two run close, it strides
+            beyond = [above * 1.01**at for at in range(300)]
+            assert all(step(volume).usd_per_month <= volume * (1 + 1e-9) for volume in beyond)
     assert found > 40 and never > 10
 
 
@@ -64,20 +65,20 @@ def test_one_instance_breaks_even_where_the_api_costs_as_much():
 
 
 def test_planning_again_around_the_break_even_bears_it_out():
-    terms = {"peak": 2.5, "spare": 1, "prices": {"g6.xlarge": 1}, "hardware": "g6.xlarge"}
-    result = quick(HEAVY.with_load(rate=0.2), api_price=(0.15, 1), **terms)
+    terms = {"peak": 2.5, "spare": 1, "router": "round-robin", "prices": {"g6.xlarge": 1}, "hardware": "g6.xlarge"}
+    result = quick(HEAVY.with_load(rate=0.2), api_price=(0.3, 1), **terms)
     found = result.break_even
     assert found.fleet.instances > result.options[0].instances  # the plan's own fleet would not carry it
     for share in (0.8, 1.02):
         rate = share * found.rate
-        api_usd = rate * 3600 * 730 * (2000 * 0.15 + 4) / 1e6
+        api_usd = rate * 3600 * 730 * (2000 * 0.3 + 2) / 1e6
         assert (quick(HEAVY.with_load(rate=rate), **terms).options[0].usd_per_month <= api_usd) == (share > 1)
 
 
 def test_a_cheap_api_is_never_beaten():
-    result = quick(HEAVY.with_load(rate=1), api_price=(1e-3, 1e-3))
+    result = quick(HEAVY.with_load(rate=1), api_price=(0.02, 0.02))
     assert result.options[0].break_even_tokens_per_day is None
-    assert result.break_even.fleets[-1].gpus > 500
+    assert result.break_even.searched_to_tokens_per_day > 100 * 2002 * 86_400
 
 
 def test_a_short_log_is_not_played_as_one_burst(tmp_path):

@@ -19,7 +19,7 @@ SOURCES = {
     "aws": "Region,InstanceType,AvailabilityZone,Price,SpotPrice\n"
     "us-east-1,g6e.xlarge,a,2.0,0.5\nus-east-1,g6e.xlarge,b,2.0,0.7\nus-east-1,g6e.xlarge,c,2.0,\n"
     "eu-west-1,g6e.xlarge,a,2.4,0.1\nus-east-1,g6.xlarge,a,587.5,\nus-east-1,g5.xlarge,a,,\n",
-    "oci": "InstanceType,Price,SpotPrice,Region\nVM.GPU.A10.1,2.5,,eu-zurich-1\n",
+    "oci": "InstanceType,Price,SpotPrice,Region\nVM.GPU.A10.2,2.5,,eu-zurich-1\n",
     "azure": '// generated at 2031-01-05T10:00:00Z\nfunc init() {\n\tinitialOnDemandPrices["centralus"] = map[string]'
     'float64{\n\t\t"Standard_NC4as_T4_v3": 0.900000,\n\t}\n\tinitialOnDemandPrices["eastus"] = map[string]float64{\n'
     '\t\t"Standard_NC4as_T4_v3":   0.600000,\n\t}\n}\n',
@@ -84,7 +84,7 @@ def test_each_source_reprices_its_own_rows_and_no_others(folder, address, capsys
     assert pods
     assert changed == {
         "aws/g6e.xlarge": (2.0, 0.6, "2031-02-10"),
-        "oci/VM.GPU.A10.1": (2.5, None, None),
+        "oci/VM.GPU.A10.2": (2.5, None, None),
         "azure/Standard_NC4as_T4_v3": (0.6, 0.14917, "2031-01-05"),
         "gcp/g2-standard-4": (0.8, 0.3, "2031-01-01"),
         **{name: (1.5 * count, None, "2031-02-03") for name, count in pods.items()},

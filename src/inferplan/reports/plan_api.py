@@ -36,6 +36,7 @@ def tiers_lead(plans: Mapping[str, Plan]) -> Iterator[str]:
 
 
 def verdict(found: BreakEven, hosting: str) -> Iterator[str]:
+    limit = volume(found.searched_to_tokens_per_day)
     if found.tokens_per_day and found.rate and found.fleet:
         fleet = f"{found.fleet.instances:,} x {found.fleet.instance}"
         at = f"{volume(found.tokens_per_day)} tokens a day ({units.figure(found.rate)} requests a second)"
@@ -46,14 +47,10 @@ def verdict(found: BreakEven, hosting: str) -> Iterator[str]:
             yield f"{hosting} first breaks even at {at}, on {fleet}"
             until = f", up to {volume(above)}" if above else ""
             yield f"The API may win again just after each added instance{until}"
-    elif found.fleets:
-        largest = found.fleets[-1]
-        times = units.figure(largest.usd_per_month / found.api_usd_per_month(largest.tokens_per_day))
-        at = f"at {volume(largest.tokens_per_day)} tokens a day"
-        if found.cut_short:
-            yield f"{hosting} does not break even as far as this log speeds up: {at} it costs {times} times as much"
-        else:
-            yield f"{hosting} never breaks even at this target: even {at} it costs {times} times as much"
+    elif found.cut_short:
+        yield f"{hosting} does not break even by {limit} tokens a day, the most that this load can be raised to"
+    else:
+        yield f"{hosting} never breaks even at this target, not even at {limit} tokens a day"
 
 
 def volume(tokens: float) -> str:
@@ -82,7 +79,7 @@ def sections(plan: Plan) -> Iterator[Block]:
         ]
         for step in found.fleets
     ]
-    table = Table("Volumes", ["Tokens a day", "Cheapest fleet", "Hosting,\n$/month", "API,\n$/month"], rows, "llrr")
+    table = Table("Volumes", ["Tokens a day", "Fleet", "Hosting,\n$/month", "API,\n$/month"], rows, "llrr")
     description = "The monthly cost of hosting and of the API, against the volume. The table below gives the figures."
     caption = "Each dot is a fleet sized for that volume. Between dots, hosting costs no more than the dashed steps."
     own = tokens_per_day_of(plan.workload)

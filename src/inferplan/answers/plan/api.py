@@ -1,10 +1,10 @@
 """Hosting against an API that charges by the token."""
 
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 
 from inferplan import units
-from inferplan.answers.plan.staircase import Staircase, Step
+from inferplan.answers.plan.staircase import Sizer, Staircase, Step
 from inferplan.hardware.ages import age_warnings
 from inferplan.hardware.api_prices import ApiPrice
 from inferplan.notes import Note, setting
@@ -13,7 +13,7 @@ from inferplan.simulator.sample import sample_of
 from inferplan.workloads import Workload
 from inferplan.workloads.arguments import MAX_RATE, MIN_RATE
 
-DAY_S = 86_400
+_DAY_S = 86_400
 _SHORTEST_REPLAY_S = 60  # a log that is played faster than this is one burst, and shows no lasting load
 
 
@@ -31,13 +31,14 @@ class ApiBill(Record):
 class BreakEven(Record):
     """Volumes count input and output, at the average load. Each fleet has the plan's target, peak and spares."""
 
-    tokens_per_day: float | None  # the least at which hosting is no dearer; None if it is dearer in all of `fleets`
+    tokens_per_day: float | None  # the least at which hosting is no dearer; None if there is none
     rate: float | None  # the same, in requests a second
     fleet: Step | None  # the one that breaks even
     always_above_tokens_per_day: float | None  # below this, the API may win again just after each added instance
     api_usd_per_m_tokens: float
     fleets: tuple[Step, ...]  # all that were sized, by volume
-    cut_short: bool  # the search ended at the largest load that can be simulated
+    searched_to_tokens_per_day: float
+    cut_short: bool  # no larger load can be simulated, or played from this log
 
     def api_usd_per_month(self, tokens_per_day: float) -> float:
         return _monthly(self.api_usd_per_m_tokens / 1e6 * tokens_per_day)
@@ -61,40 +62,42 @@ def _cached_share(workload: Workload, context: float) -> float:
 
 
 def tokens_per_day_of(workload: Workload) -> float:
-    return (workload.rate or 0) * DAY_S * (workload.input_tokens + workload.output_tokens)
+    return (workload.rate or 0) * _tokens_per_day_at_one(workload)
 
 
 def at_volume(workload: Workload, tokens_per_day: float) -> Workload:
-    return workload.with_load(rate=tokens_per_day / DAY_S / (workload.input_tokens + workload.output_tokens))
+    return workload.with_load(rate=max(MIN_RATE, tokens_per_day / _tokens_per_day_at_one(workload)))
 
 
-def break_even_of(
-    bill: ApiBill,
-    workload: Workload,
-    own: Step,
-    least_usd: float,
-    peak: float,
-    sized_for: Callable[[Workload], Step | None],
-) -> BreakEven:
-    """`own` is the plan's cheapest fleet, and no fleet for any load costs under `least_usd` a month."""
-    request_tokens = workload.input_tokens + workload.output_tokens
-    per_rate, usd_per_token = DAY_S * request_tokens, bill.usd_per_request / request_tokens
+def _tokens_per_day_at_one(workload: Workload) -> float:
+    """At one request a second."""
+    return _DAY_S * (workload.input_tokens + workload.output_tokens)
+
+
+def _largest_volume(workload: Workload, peak: float) -> float:
     most_rate = MAX_RATE / peak / 100  # which leaves room for a curve's own peak
     if workload.is_replay:
         most_rate = min(most_rate, workload.count / _SHORTEST_REPLAY_S / peak)
-    most = max(most_rate, workload.rate or 0) * per_rate
-    at_a_rate = replace(workload, think_s=0.0) if workload.users else workload
+    return max(most_rate, workload.rate or 0) * _tokens_per_day_at_one(workload)
 
-    def step_at(volume: float) -> Step | None:
-        return sized_for(at_volume(at_a_rate, max(volume, 1.001 * MIN_RATE * per_rate)))
 
-    stairs = Staircase(step_at, _monthly(usd_per_token), most, [own] if workload.rate else [])
-    first = stairs.first_win(least_usd)
-    always_above = first and stairs.lasting_win(first)
-    volume = first and stairs.even_at(first)
-    fleets = tuple(sorted(stairs.steps, key=lambda step: step.tokens_per_day))
-    cut_short = first is None and workload.is_replay and any(step.tokens_per_day >= 0.99 * most for step in fleets)
-    return BreakEven(volume, volume and volume / per_rate, first, always_above, 1e6 * usd_per_token, fleets, cut_short)
+def staircase_for(bill: ApiBill, workload: Workload, peak: float, sizer: Sizer) -> Staircase:
+    usd_per_token = bill.usd_per_request / (workload.input_tokens + workload.output_tokens)
+    return Staircase(sizer, _monthly(usd_per_token), _largest_volume(workload, peak))
+
+
+def break_even_of(stairs: Staircase, first: Step | None, workload: Workload) -> BreakEven:
+    volume = stairs.even_at(first) if first else None
+    return BreakEven(
+        tokens_per_day=volume,
+        rate=volume and volume / _tokens_per_day_at_one(workload),
+        fleet=first,
+        always_above_tokens_per_day=stairs.lasting_win(first) if first else None,
+        api_usd_per_m_tokens=1e6 * stairs.usd / _monthly(1),
+        fleets=tuple(sorted(stairs.steps, key=lambda step: step.tokens_per_day)),
+        searched_to_tokens_per_day=stairs.looked_to,
+        cut_short=first is None and stairs.looked_to >= stairs.most,
+    )
 
 
 def _monthly(usd_per_day: float) -> float:

@@ -7,7 +7,7 @@ from functools import partial
 
 from inferplan import units
 from inferplan.answers.plan import idle
-from inferplan.answers.plan.bill import against_apis, with_commitments
+from inferplan.answers.plan.bill import Replanner, against_apis, with_commitments, with_the_rest_on_demand
 from inferplan.answers.plan.candidates import Candidate, Choices, Refusal, candidates_of
 from inferplan.answers.plan.demand import Demand, at_peak, demand_of
 from inferplan.answers.plan.finder import Finder, Found, Pick
@@ -110,9 +110,9 @@ class Planner:
             without_speculation=made[unspeculating] if unspeculating and speculates else None,
             without_pools=made[unpooled] if unpooled else None,
         )
-        plan = with_commitments(plan, self.market, self._alike_for)
+        replanner = Replanner(self.market, partial(self._cheapest_for, candidates), self._alike_for)
         least_usd = units.HOURS_PER_MONTH * min((each.cheapest(1).usd_per_hour for each in candidates), default=0)
-        plan = against_apis(plan, self.api_prices, self._context, least_usd, partial(self._cheapest_for, candidates))
+        plan = against_apis(with_commitments(plan, replanner), self.api_prices, self._context, least_usd, replanner)
         self.runner.tell(0, "Done")
         return plan
 
@@ -152,7 +152,7 @@ class Planner:
         picks = list(dict.fromkeys([*picks, *rivals.values()]))
         calls = [(each, demand, self.presentation) for each in picks]
         options = self.runner.run(option_of, calls, len(calls), "Simulating the options without the margin")
-        made = dict(zip(picks, options, strict=True))
+        made = {pick: with_the_rest_on_demand(each, self.market) for pick, each in zip(picks, options, strict=True)}
         return made | {each: with_reason(made[each], made[rival]) for each, rival in rivals.items()}
 
     def _cheapest(self, candidates: list[Candidate], slo: SLO, budget_usd: float = math.inf) -> Option | None:
@@ -160,9 +160,9 @@ class Planner:
         found = self._finder(demand, 1, budget_usd).find(candidates)
         return self._options(found.listed[:1], demand, found)[found.listed[0]] if found.listed else None
 
-    def _cheapest_for(self, candidates: list[Candidate], workload: Workload) -> Option | None:
+    def _cheapest_for(self, candidates: list[Candidate], workload: Workload, budget_usd: float) -> Option | None:
         """For another amount of the same traffic."""
-        return replace(self, workload=workload)._cheapest(candidates, self.slo)
+        return replace(self, workload=workload)._cheapest(candidates, self.slo, budget_usd)
 
     def _alike_for(self, option: Option, workload: Workload) -> Option | None:
         """The same, on the instance and with the formats of `option`."""

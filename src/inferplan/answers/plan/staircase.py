@@ -6,21 +6,22 @@ are taken as true: a larger volume never costs less, and k copies of a fleet car
 """
 
 import math
-from collections.abc import Callable
 from dataclasses import dataclass, field
+from typing import Protocol
 
 from inferplan.records import Record
 
 ROOM = 1.02  # fleets are sized to within 1%, so a narrower win than this is not counted on
 _HUGE_GPUS = 1024  # by now, whole machines, spares and bursts hardly add to the cost of a token
-_EXACT_STEPS = 6
+_PATIENCE = 3  # steps, before it is asked whether any fleet will ever win
+_EXACT_STEPS = 10
 _STRIDE = 1.03  # each further step is at least so much longer than the last
 _MOST_COPIES = 100
 
 
 @dataclass(frozen=True)
 class Step(Record):
-    """The cheapest fleet for one volume."""
+    """A fleet that was sized for one volume."""
 
     tokens_per_day: float
     usd_per_month: float
@@ -29,35 +30,43 @@ class Step(Record):
     gpus: int
 
 
+class Sizer(Protocol):
+    def cheapest(self, volume: float, budget_usd: float = math.inf) -> Step | None:
+        """A budget rules most fleets out by formula, which is far quicker than sizing them."""
+
+    def like(self, step: Step, volume: float) -> Step | None:
+        """Only on the instance of `step`, which is quicker too."""
+
+
 @dataclass
 class Staircase:
-    sized_for: Callable[[float], Step | None]
+    sizer: Sizer
     usd: float
     most: float  # the largest volume that can be planned for
     steps: list[Step] = field(default_factory=list)  # those that are known
+    looked_to: float = 0.0  # the largest volume that was tried
 
-    def first_win(self, least_usd: float) -> Step | None:
-        """The fleet that breaks even first. No fleet costs less than `least_usd`.
+    def first_win(self, least_usd: float, *, promising: bool) -> Step | None:
+        """The fleet that breaks even first. No fleet costs less than `least_usd`. A win is `promising` if a fleet
+        that is kept full beats the API.
 
         If the fleet for a volume costs more than the API, nothing wins until the API's bill has grown to that cost.
-        So the search goes on from there, and passes over no win. Only where the two run so close that this creeps
-        does it take longer strides.
+        So the search goes on from there. Only where the two run so close that this creeps does it take longer strides.
         """
-        volume, tries, tried_huge = least_usd / self.usd, 0, False
+        volume, tries = least_usd / self.usd, 0
         while (volume := self._past_losses(volume)) * ROOM <= self.most:
-            step = self._known_to_carry(volume) or self._size(volume * ROOM)
-            if step is None:
+            if (step := self._known_to_carry(volume) or self._size(volume * ROOM)) is None:
                 break
-            if self.even_at(step) <= volume * (1 + 1e-9):
+            if self._breaks_even_by(step, volume):
                 return step
-            if not tried_huge and not any(map(self.wins, self.steps)):
-                tried_huge, huge = True, self._huge(step)
-                if huge and not self.wins(huge):
-                    return None
             tries += 1
-            volume = max(self.even_at(step), volume * _STRIDE ** max(0, tries - _EXACT_STEPS))
-        if not tried_huge and not any(step.tokens_per_day >= self.most for step in self.steps):
-            self._size(self.most)  # to show how far apart the two stay
+            if tries == (_PATIENCE if promising else 1) and not any(map(self.wins, self.steps)):
+                huge = min(self.most, step.tokens_per_day * max(4, _HUGE_GPUS / step.gpus))
+                if self._size(huge, self.usd * huge) is None:
+                    return None
+            volume = max(self.even_at(step), volume * ROOM * _STRIDE ** max(0, tries - _EXACT_STEPS))
+        else:
+            self.looked_to = self.most
         return min(filter(self.wins, self.steps), key=self.even_at, default=None)
 
     def lasting_win(self, first: Step) -> float | None:
@@ -65,7 +74,7 @@ class Staircase:
         even = self.even_at(first)
         for factor in (2, 4):
             if (self._covered_from() or math.inf) > factor / 2 * even * ROOM and factor * even <= self.most:
-                self._size(factor * even)
+                self.steps += filter(None, [self.sizer.like(first, factor * even)])
         covered = self._covered_from()
         return covered and max(covered, even)
 
@@ -75,8 +84,12 @@ class Staircase:
     def wins(self, step: Step) -> bool:
         return self.even_at(step) <= step.tokens_per_day
 
-    def _size(self, volume: float) -> Step | None:
-        if step := self.sized_for(volume):
+    def _breaks_even_by(self, step: Step, volume: float) -> bool:
+        return self.even_at(step) <= volume * (1 + 1e-9)
+
+    def _size(self, volume: float, budget_usd: float = math.inf) -> Step | None:
+        self.looked_to = max(self.looked_to, volume)
+        if step := self.sizer.cheapest(volume, budget_usd):
             self.steps.append(step)
         return step
 
@@ -88,11 +101,7 @@ class Staircase:
 
     def _known_to_carry(self, volume: float) -> Step | None:
         large = (step for step in self.steps if step.tokens_per_day >= volume * ROOM)
-        return next((step for step in large if self.even_at(step) <= volume * (1 + 1e-9)), None)
-
-    def _huge(self, small: Step) -> Step | None:
-        volume = min(self.most, small.tokens_per_day * max(4, _HUGE_GPUS / small.gpus))
-        return self._size(volume)
+        return next((step for step in large if self._breaks_even_by(step, volume)), None)
 
     def _covered_from(self) -> float | None:
         """k copies of a fleet win from k times its break-even to k times its volume. For a large enough k, each such
