@@ -66,12 +66,12 @@ def test_one_instance_breaks_even_where_the_api_costs_as_much():
 
 def test_planning_again_around_the_break_even_bears_it_out():
     terms = {"peak": 2.5, "spare": 1, "router": "round-robin", "prices": {"g6.xlarge": 1}, "hardware": "g6.xlarge"}
-    result = quick(HEAVY.with_load(rate=0.2), api_price=(0.3, 1), **terms)
+    result = quick(HEAVY.with_load(rate=0.2), api_price=(0.2, 1), **terms)
     found = result.break_even
     assert found.fleet.instances > result.options[0].instances  # the plan's own fleet would not carry it
     for share in (0.8, 1.02):
         rate = share * found.rate
-        api_usd = rate * 3600 * 730 * (2000 * 0.3 + 2) / 1e6
+        api_usd = rate * 3600 * 730 * (2000 * 0.2 + 2) / 1e6
         assert (quick(HEAVY.with_load(rate=rate), **terms).options[0].usd_per_month <= api_usd) == (share > 1)
 
 
