@@ -49,7 +49,7 @@ def check(seed):
     if found.rate:
         above, below = over_the_api(1.02 * found.rate), over_the_api(0.8 * found.rate)
         holds = above <= 1 < below
-        text = f"{found.rate:.3g}/s on {found.fleet.instances}; {above:.2f} of the API at 102%, {below:.2f} at 80%"
+        text = f"{found.rate:.3g}/s on {found.fleet.instances}; {above:.3f} of the API at 102%, {below:.3f} at 80%"
     else:
         holds = (times := over_the_api(30 * rate)) > 1
         text = f"never; {times:.2f} of the API at 30 times the load"
