@@ -40,7 +40,7 @@ class _Entry(NamedTuple):
     place: str  # in the file
     name: str
     price: object
-    count: str = ""  # GPUs
+    gpus: str = ""
     per_gpu: bool = False
 
 
@@ -81,7 +81,7 @@ def is_made_of(machine: Hardware, cards: Hardware) -> bool:
 
 def _prices_of(entry: _Entry, usd: float) -> tuple[dict[str, float], bool]:
     """By label, and whether they are those of a provider's instances of a bare card."""
-    count = checks.whole("the count of GPUs", _whole(entry.count), 1, MAX_GPUS_PER_MACHINE) if entry.count else None
+    count = checks.whole("the count of GPUs", _whole(entry.gpus), 1, MAX_GPUS_PER_MACHINE) if entry.gpus else None
     provider, hardware = _hardware(entry.name)
     if count and hardware.count not in (None, count):
         raise InferplanError(f"{hardware.label} has {units.plural(hardware.count or 1, 'GPU')}, not {count}")
