@@ -135,6 +135,13 @@ def test_a_model_too_large_for_a_machine_is_offered_two(hardware, label):
     assert estimate(fixed).fits
 
 
+def test_pools_too_large_for_a_machine_each_are_offered_two_without_a_pipeline():
+    pools = Deployment("deepseek-r1", "16xh100", tp=8, prefill_replicas=1)
+    (remedy,) = (each for each in estimate(pools).remedies if each.kind == "machines")
+    fixed = pools.replace(**remedy.changes)
+    assert (fixed.tp, fixed.pp, fixed.prefill_tp) == (16, 1, 16) and estimate(fixed).fits
+
+
 def test_machines_with_no_fast_network_are_not_offered_by_the_pair():
     assert "machines" not in [each.kind for each in estimate(Deployment(HUGE, "g6e.48xlarge")).remedies]
 

@@ -6,6 +6,9 @@ from command_line import run
 from page_parts import box, pick, printed
 from web_samples import ask
 
+from inferplan.reports.model import Report, Section, Table
+from inferplan.web.drawing import draw
+
 QUICK = {"model": "llama-3.1-8b", "input_tokens": "6000", "output_tokens": "20"}
 
 
@@ -61,3 +64,13 @@ def test_a_replica_s_machines_are_drawn_within_a_phone_s_width(page, expect):
     expect(page.locator(".machine i")).to_have_count(32)
     expect(page.locator(".fleet figcaption")).to_have_text("EFA at 400 GB/s a machine carries pipeline hops")
     assert page.evaluate("document.documentElement.scrollWidth") <= PHONE["width"]
+
+
+def test_a_plan_s_widest_table_fits_a_laptop(page):
+    row = "1 x runpod/4x_H200-SXM_SECURE|#2 no speculation|4 x h200-sxm|fp8, fp8|mtp=3|2x1, 1x2|$13,403|$26,806|288 ms"
+    table = Table("Options", ["Title"] * 11, [[*row.split("|"), "75.8", "unmeasured"]], "llllllrrrrl")
+    page.goto("/estimate")
+    settled(page)
+    drawn = draw(Report("Plan", "", "", body=[Section("The options", [table])]))
+    page.locator(".answer:visible").evaluate("(answer, drawn) => { answer.innerHTML = drawn; }", str(drawn))
+    assert page.locator(".table:visible").evaluate("(each) => each.scrollWidth <= each.clientWidth")

@@ -327,16 +327,18 @@ class _Search:
                 yield _NEW_MACHINE | _LIKE_DECODE | changes | layout
 
     def more_machines(self) -> Remedy | None:
-        """A pipeline over several full machines, where they are known to have a fast network."""
+        """A pipeline over several full machines, where they are known to have a fast network. Some engines hand no KV
+        cache to a pipeline, so pools may split each layer instead."""
         deployment, hardware = self.deployment, self.deployment.hardware
         if deployment.stack.engine.local or hardware.link == "none":
             return None
         keep = {"profile": deployment.profile, "memory_gb": deployment.memory_gb}
         candidates = (
-            _NEW_MACHINE | keep | {"hardware": machines} | self._pipeline(machines, gpus) | prefill
+            _NEW_MACHINE | keep | {"hardware": machines} | layout | prefill
             for count in _MORE_MACHINES
             for machines, gpus in upgrades.joined(hardware, count, deployment.network_gb_s)
             if gpus >= deployment.gpus_per_replica
+            for layout in (self._pipeline(machines, gpus), {"tp": gpus})[: 1 + bool(deployment.prefill_pool)]
             for prefill in ({}, _LIKE_DECODE)[: 1 + bool(deployment.prefill_pool)]
         )
 

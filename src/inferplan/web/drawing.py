@@ -26,7 +26,6 @@ _EVIDENCE = {
     "thin": ("caution", "Thin evidence"),
     "unmeasured": ("bad", "Unmeasured"),
 }
-_LONG_NAME = 32  # characters; a row's name may wrap past that
 _MEMORY_SHADES = (colour(0), GREY, colour(1), f"color-mix(in srgb, {colour(1)} 24%, var(--surface))")
 _QUANTITY = re.compile(r"(?<![\w.-])\$?\d(?:[\d,.]*\d)?(?:%| (?:GB/s|GiB|GB|kB|ms|s|tok/s|TFLOPS)\b|(?![\w-]))")
 
@@ -200,8 +199,7 @@ def _table(table: model.Table) -> Html:
     rows = []
     for row in table.rows:
         cells = (tag(f"td{kind[at]}", _text(row[at]), data_name=headers[at]) for at in columns)
-        long = ".long" * (isinstance(name := row[first], str) and len(name) > _LONG_NAME)
-        rows.append(tag("tr", tag(f"th{long}", _text(name), scope="row"), cells))
+        rows.append(tag("tr", tag("th", _text(row[first]), scope="row"), cells))
     whole = tag("table", tag("thead", head), tag("tbody", rows))
     return tag("div.table", whole, role="group", aria_label=table.name, tabindex=0)
 
