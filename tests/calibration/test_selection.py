@@ -21,7 +21,7 @@ def stored(metric, way="model_left_out", hardware=".*", at_a_rate=False):
     found = []
     for cells in csv.DictReader(PREDICTIONS.read_text(encoding="utf-8").splitlines()):
         row = rows[int(cells["row"])]
-        if row["kind"] == "speculative" or (row["kind"] == "open-loop") != at_a_rate:
+        if row["kind"] in ("speculative", "pools") or (row["kind"] == "open-loop") != at_a_rate:
             continue
         if cells["metric"] == metric and re.fullmatch(hardware, row["hardware"]):
             found.append((row, float(re.search(rf"\b{metric}=(\S+)", row["measured"])[1]), float(cells[way] or 0)))

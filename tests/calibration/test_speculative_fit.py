@@ -33,7 +33,9 @@ def test_the_fit_finds_a_draft_pass_that_it_was_not_told_and_moves_nothing_else(
     monkeypatch.setattr(fit, "published", lambda: made_up)
     with ThreadPoolExecutor(1) as executor:
         found = fit.constants_without_each("source", executor, "speculative")["trtllm-blog"]
-    assert found.values == {**fitted.values, "draft_pass_us": pytest.approx(600, rel=0.06)}
+    # These runs have no recurrent layer, which leaves that constant at its prior.
+    moved = {"draft_pass_us": pytest.approx(600, rel=0.06), "recurrent_verify_us": pytest.approx(5)}
+    assert found.values == {**fitted.values, **moved}
 
 
 def test_only_a_method_with_enough_timed_runs_counts_as_measured():

@@ -218,7 +218,7 @@ def test_an_error_is_in_view_and_beside_its_cause(browser, ui, expect):
 
         # A field far from the one that is being typed in.
         visit(page, "estimate", SMALL | {"tp": "2", "hardware": "2xl4"})
-        pick(page, "Hardware", "g6.xlarge")
+        pick(page, "Hardware", "1xl4")
         expect(page.locator(".peek.bad")).to_be_in_viewport()
         page.locator(".peek").click()
         expect(page.locator(".error:visible")).to_be_in_viewport()

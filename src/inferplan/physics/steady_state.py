@@ -242,4 +242,7 @@ class SteadyState:
         if parts > 1:
             size = -(-fresh // parts)
             return [(cached + (fresh - size) // 2, size)] * min(arriving, ranks)
-        return [(cached, fresh)] * min(arriving, ranks * (room // fresh), _MOST_PROMPTS_IN_A_STEP)
+        whole = min(arriving, ranks * (room // fresh), _MOST_PROMPTS_IN_A_STEP)
+        # Where more arrive than fit, the start of the next fills the step.
+        fills = self._limits.chunked_prefill and ranks == 1 and arriving > whole == room // fresh and room % fresh
+        return [(cached, fresh)] * whole + [(cached, room % fresh)] * bool(fills)
