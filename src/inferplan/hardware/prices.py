@@ -83,7 +83,7 @@ def _prices_of(entry: _Entry, usd: float) -> tuple[dict[str, float], bool]:
     """By label, and whether they are those of a provider's instances of a bare card."""
     count = checks.whole("the count of GPUs", _whole(entry.gpus), 1, MAX_GPUS_PER_MACHINE) if entry.gpus else None
     provider, hardware = _hardware(entry.name)
-    if count and hardware.count not in (None, count):
+    if count and count > 1 and hardware.count not in (None, count):  # a 1 may count instances
         raise InferplanError(f"{hardware.label} has {units.plural(hardware.count or 1, 'GPU')}, not {count}")
     if count and hardware.count is None and (count > 1 or provider):
         hardware = catalog_hardware(f"{count}x{hardware.label}")
@@ -149,7 +149,7 @@ def _csv_entries(text: str, path: str) -> Iterator[_Entry]:
                 "write the one that is meant. Prices are for an hour, so divide a month's by 730",
                 argument="prices",
             )
-        if provider_at and row.get(provider_at) and "/" not in name:
+        if name and provider_at and row.get(provider_at) and "/" not in name:
             name = f"{row[provider_at]}/{name}"
         yield _Entry(place, name, price, row.get(count_at, "") if count_at else "", price_at in _PER_GPU_COLUMNS)
 
