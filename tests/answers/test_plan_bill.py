@@ -43,7 +43,7 @@ def test_the_search_of_a_staircase_agrees_with_a_scan():
         first = stairs.first_win(step(1e-9).usd_per_month, promising=seed % 2)
         if at_scale > 1:
             never += 1
-            assert first is None and len(stairs.steps) <= 3
+            assert first is None and len(stairs.steps) <= 4
         elif at_scale < 0.95:
             found += 1
             even, above = stairs.even_at(first), stairs.lasting_win(first)
@@ -54,6 +54,15 @@ def test_the_search_of_a_staircase_agrees_with_a_scan():
             beyond = [above * 1.01**at for at in range(300)]
             assert all(step(volume).usd_per_month <= volume * (1 + 1e-9) for volume in beyond)
     assert found > 40 and never > 10
+
+
+def test_many_spares_do_not_hide_a_win():
+    def step(volume, budget_usd=math.inf):
+        count = math.ceil(volume / 10) + 200
+        return Step(volume, 8.0 * count, "made-up", count, count) if 8 * count <= budget_usd else None
+
+    stairs = Staircase(SimpleNamespace(cheapest=step), 1.0, 1e9, spares=200)
+    assert 8000 <= stairs.even_at(stairs.first_win(8 * 201, promising=False)) < 9600  # 1,600 + 0.8 v = v
 
 
 def test_one_instance_breaks_even_where_the_api_costs_as_much():

@@ -81,9 +81,9 @@ def _largest_volume(workload: Workload, peak: float) -> float:
     return max(most_rate, workload.rate or 0) * _tokens_per_day_at_one(workload)
 
 
-def staircase_for(bill: ApiBill, workload: Workload, peak: float, sizer: Sizer) -> Staircase:
+def staircase_for(bill: ApiBill, workload: Workload, peak: float, spares: int, sizer: Sizer) -> Staircase:
     usd_per_token = bill.usd_per_request / (workload.input_tokens + workload.output_tokens)
-    return Staircase(sizer, _monthly(usd_per_token), _largest_volume(workload, peak))
+    return Staircase(sizer, _monthly(usd_per_token), _largest_volume(workload, peak), spares)
 
 
 def break_even_of(stairs: Staircase, first: Step | None, workload: Workload) -> BreakEven:

@@ -21,6 +21,7 @@ class Replanner:
     """Plans again with the same target, peak and spares."""
 
     market: Market
+    spares: int  # replicas and machines
     cheapest: Callable[[Workload, float], Option | None]  # within a budget for a month
     like: Callable[[Option, Workload], Option | None]  # on that option's instance
 
@@ -94,7 +95,7 @@ def against_apis(
 def _break_even(plan: Plan, bill: api.ApiBill, least_usd: float, replanner: Replanner) -> api.BreakEven:
     workload, own = plan.workload, plan.options[0]
     sizer = _Sizer(replace(workload, think_s=0.0) if workload.users else workload, replanner)
-    stairs = api.staircase_for(bill, workload, plan.peak, sizer)
+    stairs = api.staircase_for(bill, workload, plan.peak, replanner.spares, sizer)
     if workload.rate:
         stairs.steps.append(sizer.step(own, workload))
     when_full = own.full_usd_per_m_output / 1e6 * workload.output_tokens * plan.peak

@@ -110,7 +110,9 @@ class Planner:
             without_speculation=made[unspeculating] if unspeculating and speculates else None,
             without_pools=made[unpooled] if unpooled else None,
         )
-        replanner = Replanner(self.market, partial(self._cheapest_for, candidates), self._alike_for)
+        replanner = Replanner(
+            self.market, sum(self.choices.spares), partial(self._cheapest_for, candidates), self._alike_for
+        )
         least_usd = units.HOURS_PER_MONTH * min((each.cheapest(1).usd_per_hour for each in candidates), default=0)
         plan = against_apis(with_commitments(plan, replanner), self.api_prices, self._context, least_usd, replanner)
         self.runner.tell(0, "Done")

@@ -12,8 +12,12 @@ from typing import Protocol
 from inferplan.records import Record
 
 ROOM = 1.02  # fleets are sized to within 1%, so a narrower win than this is not counted on
-_HUGE_GPUS = 1024  # by now, whole machines, spares and bursts hardly add to the cost of a token
+# By this size, whole machines, bursts and spares add only a few percent to the cost of a token.
+_HUGE_GPUS = 256
+_HUGE_FOR_EACH_SPARE = 32
 _PATIENCE = 3  # steps, before it is asked whether any fleet will ever win
+_LARGER = 4
+_SHORT_OF = 0.8  # of a volume that is worked out, and not sized
 _EXACT_STEPS = 10
 _STRIDE = 1.03  # each further step is at least so much longer than the last
 _MOST_COPIES = 100
@@ -43,8 +47,10 @@ class Staircase:
     sizer: Sizer
     usd: float
     most: float  # the largest volume that can be planned for
+    spares: int = 0
     steps: list[Step] = field(default_factory=list)  # those that are known
     looked_to: float = 0.0  # the largest volume that was tried
+    _huge: Step | None = None
 
     def first_win(self, least_usd: float, *, promising: bool) -> Step | None:
         """The fleet that breaks even first. No fleet costs less than `least_usd`. A win is `promising` if a fleet
@@ -60,11 +66,9 @@ class Staircase:
             if self._breaks_even_by(step, volume):
                 return step
             tries += 1
-            if tries == (_PATIENCE if promising else 1) and not any(map(self.wins, self.steps)):
-                huge = min(self.most, step.tokens_per_day * max(4, _HUGE_GPUS / step.gpus))
-                if self._size(huge, self.usd * huge) is None:
-                    return None
-            volume = max(self.even_at(step), volume * ROOM * _STRIDE ** max(0, tries - _EXACT_STEPS))
+            if tries == (_PATIENCE if promising else 1) and not self._ever_wins(step, promising):
+                return None
+            volume = max(self._least_even_after(step), volume * ROOM * _STRIDE ** max(0, tries - _EXACT_STEPS))
         else:
             self.looked_to = self.most
         return min(filter(self.wins, self.steps), key=self.even_at, default=None)
@@ -83,6 +87,27 @@ class Staircase:
 
     def wins(self, step: Step) -> bool:
         return self.even_at(step) <= step.tokens_per_day
+
+    def _ever_wins(self, last: Step, promising: bool) -> bool:
+        """A huge fleet is slow to size, so a merely larger one is tried first."""
+        larger = min(self.most, _LARGER * last.tokens_per_day)
+        if promising and not any(map(self.wins, self.steps)):
+            self.steps += filter(None, [self.sizer.like(last, larger)])
+        if any(map(self.wins, self.steps)):
+            return True
+        times = max(_LARGER, _HUGE_GPUS / last.gpus, _HUGE_FOR_EACH_SPARE * self.spares)
+        huge = min(self.most, last.tokens_per_day * times)
+        self._huge = self._size(huge, self.usd * huge)
+        return self._huge is not None
+
+    def _least_even_after(self, loser: Step) -> float:
+        """What a fleet costs beyond a huge one's price for its tokens, larger fleets cost too, but for the rounding up
+        to a whole instance. Their tokens have to save that much."""
+        even = self.even_at(loser)
+        if self._huge is None or (share := self.even_at(self._huge) / self._huge.tokens_per_day) >= 1:
+            return even
+        overhead = even * (1 - 1 / loser.instances) - share * loser.tokens_per_day
+        return max(even, min(_SHORT_OF * overhead / (1 - share), self.even_at(self._huge)))
 
     def _breaks_even_by(self, step: Step, volume: float) -> bool:
         return self.even_at(step) <= volume * (1 + 1e-9)
