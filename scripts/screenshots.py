@@ -24,6 +24,7 @@ REVIEW = {
     **{name: path for name, (path, _) in README.items()},
     "too-large": "/estimate?model=llama-3.3-70b&hardware=rtx-4090",
     "plan": "/plan?rate=20",
+    "autoscaled": "/plan?model=llama-3.1-8b&hardware=g6e.xlarge&rate=20&curve=daily&autoscale=true",
     "capacity": "/capacity?rate=4",
     "simulate": "/simulate?tier=realtime&requests=2000",
     "compared": "/price?weights=fp8&hardware.2=b200&hardware.3=l4",

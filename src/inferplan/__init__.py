@@ -16,11 +16,13 @@ if TYPE_CHECKING:
     from inferplan.deployment import Deployment
     from inferplan.hardware import Hardware
     from inferplan.models import load_model
+    from inferplan.simulator.autoscaler import Autoscaler
     from inferplan.workloads import SLO, Workload
 
 __version__ = "0.1.0"
 __all__ = [
     "SLO",
+    "Autoscaler",
     "Deployment",
     "DoesNotFit",
     "Hardware",
@@ -39,6 +41,7 @@ __all__ = [
 # Imported on first use, so that one command does not pay for them all.
 _HOMES = {
     "SLO": "workloads",
+    "Autoscaler": "simulator.autoscaler",
     "Deployment": "deployment",
     "Hardware": "hardware",
     "Workload": "workloads",

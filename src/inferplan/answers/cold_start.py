@@ -1,4 +1,4 @@
-"""How long a replica takes from the start of its process to its first answer. The machine and the image come on top."""
+"""How long a new replica takes to give its first answer."""
 
 from dataclasses import dataclass
 
@@ -7,7 +7,10 @@ from inferplan.deployment import Deployment
 from inferplan.models import weights_of
 from inferplan.units import GIB
 
-_IMPORTS_S = 75  # Python and CUDA, in one published run on GKE
+# In one published run on GKE.
+_NODE_S = 74  # with its driver
+_IMAGE_S = 245  # the middle of three pulls
+_IMPORTS_S = 75  # Python and CUDA
 
 
 @dataclass(frozen=True)
@@ -21,7 +24,13 @@ TYPICAL = Pace(weights_s_per_gib=3.4, warm_up_s=73)
 SLOWEST = Pace(weights_s_per_gib=18, warm_up_s=867)
 
 
+def scale_up_s(deployment: Deployment) -> float:
+    """From no machine."""
+    return _NODE_S + _IMAGE_S + cold_start_s(deployment)
+
+
 def cold_start_s(deployment: Deployment, pace: Pace = TYPICAL) -> float:
+    """From the start of its process."""
     return _IMPORTS_S + checkpoint_gib(deployment) * pace.weights_s_per_gib + pace.warm_up_s
 
 

@@ -10,12 +10,14 @@ from inferplan import checks, settings, units
 from inferplan.answers.break_even import SameLoad, doubts, gain_note
 from inferplan.answers.evidence import Evidence, evidence_for
 from inferplan.answers.pool_loads import PoolLoads, pool_loads
+from inferplan.answers.scaling import packing_of, scaled, scaling_notes
 from inferplan.deployment import Deployment
 from inferplan.errors import InferplanError
 from inferplan.files import PathLike, check_outputs
 from inferplan.notes import Note, kind_of, setting
 from inferplan.physics import Started, start
 from inferplan.records import Result
+from inferplan.simulator.autoscaler import Autoscaler, Schedule
 from inferplan.simulator.core.readings import StepRun
 from inferplan.simulator.core.sequence import CAUSES, PAST_BUDGET, PAST_CONTEXT, PAST_POOL
 from inferplan.simulator.fleet import MAX_REPLICAS, FleetRun, run_fleet
@@ -23,6 +25,7 @@ from inferplan.simulator.hand_offs import HandOffs
 from inferplan.simulator.load import Load, cold_load, steady_load
 from inferplan.simulator.metrics import Latency, duration_s, gap_latency, latency_of
 from inferplan.simulator.outcomes import Outcomes
+from inferplan.simulator.scaled_fleet import run_scaled
 from inferplan.trials.overload import Overload, overload_of, served_request
 from inferplan.workloads import SLO, Request, Workload
 from inferplan.workloads.workload import MAX_GENERATED
@@ -75,6 +78,9 @@ class Simulation(Result):
     observed: "RealityCheck | None" = None  # where the workload's metrics or log measured a real deployment
     pools: PoolLoads | None = None  # with these, the batch and the shares above are those of the decode replicas
     _hand_offs: HandOffs | None = field(default=None, compare=False, repr=False)
+    replica_hours: float = 0.0  # over the run, with replicas that are starting and those of a prefill pool
+    autoscaler: Autoscaler | None = None  # with one, `deployment` is the largest fleet and the costs are means
+    schedule: Schedule | None = None
 
     def per_request(self) -> Outcomes:
         """Arrays with an entry for each request: `ttft_ms`, `tpot_ms`, `e2e_ms`, `completed`, `replica` and more."""
@@ -88,8 +94,14 @@ class Simulation(Result):
         started = self._setup.start()
         sampler = exports.Sampler(self._outcomes, points, self.deployment.replicas * started.limits.pool.size_bytes)
         replicas = self.deployment.replicas
-        self._setup.run(started, watch=lambda run: sampler.add(run) if run.replica < replicas else None)
-        return sampler.series()
+        self._setup.run(
+            started, watch=lambda run: sampler.add(run) if run.replica < replicas or self.schedule else None
+        )
+        series = sampler.series()
+        if self.schedule is None:
+            return series
+        ready = np.interp(series.time_s, self.schedule.time_s, self.schedule.ready)
+        return replace(series, kv_share=tuple(np.minimum(1, np.array(series.kv_share) * replicas / ready).tolist()))
 
     def write_csv(self, path: PathLike) -> None:
         """One row for each request."""
@@ -104,9 +116,10 @@ class Simulation(Result):
 
         check_outputs({"path": path}, self.workload.files_read)
         started = self._setup.start()
-        pools_bytes = [started.limits.pool.size_bytes] * self.deployment.replicas
+        replicas = int(self._outcomes.replica.max()) + 1 if self.schedule else self.deployment.replicas
+        pools_bytes = [started.limits.pool.size_bytes] * replicas
         pools_bytes += [(started.prefill or started).limits.pool.size_bytes] * self.deployment.prefill_replicas
-        with exports.timeline(path, self._outcomes, pools_bytes, self.deployment.replicas) as add_run:
+        with exports.timeline(path, self._outcomes, pools_bytes, replicas) as add_run:
             self._setup.run(started, watch=add_run)
 
 
@@ -119,6 +132,7 @@ class _Setup:
     slowdown: float
     steady: bool
     requests: list[Request] | None
+    autoscaler: Autoscaler | None = None
 
     def start(self) -> Started:
         workload = self.workload
@@ -133,6 +147,9 @@ class _Setup:
             load = Load.cold(self.requests, workload.users, workload.think_s, workload.seed)
         else:
             load = steady_load(workload, spec, replicas, router) if self.steady else cold_load(workload)
+        if self.autoscaler:
+            packing = packing_of(self.deployment)
+            return run_scaled(load, spec, router, self.autoscaler, packing, keep_gaps=keep_gaps, watch=watch)
         return run_fleet(load, spec, replicas, router, keep_gaps=keep_gaps, watch=watch)
 
 
@@ -143,13 +160,14 @@ def simulate(
     *,
     steady: bool | None = None,
     margin: float | None = None,
+    autoscaler: Autoscaler | None = None,
 ) -> Simulation:
     """Serve every request of `workload` step by step. The same arguments always give the same result.
 
     `steady=True` measures a service that has long been running: caches are warm, arrivals are left to chance, and users
     pause for random times. `steady=False` starts cold, as a benchmark tool does. Unless told, it is steady for users
-    who pause and for metrics. `margin` makes every step that much slower, as `plan` does. Raises DoesNotFit if the
-    engine would not start.
+    who pause and for metrics. `margin` makes every step that much slower, as `plan` does. An `autoscaler` sets the
+    number of replicas as the run goes. Raises DoesNotFit if the engine would not start.
     """
     for name, value, kind in (("deployment", deployment, Deployment), ("workload", workload, Workload)):
         if not isinstance(value, kind):
@@ -159,7 +177,10 @@ def simulate(
             f"slo must be an SLO, such as SLO.tier('realtime'), not {checks.quoted(slo)}", argument="slo"
         )
     if steady is None:
-        steady = is_steady_by_default(workload)
+        steady = is_steady_by_default(workload) and autoscaler is None
+    elif settings.checked("steady", steady) and (autoscaler or workload.rhythm):
+        message = f"a curve or an autoscaler is followed from its start, so the run cannot be {setting('steady')}"
+        raise InferplanError(message, argument="steady")
     elif settings.checked("steady", steady) and workload.is_job:
         raise InferplanError(
             f"a job arrives all at once, so it is never {setting('steady')}; give {setting('rate')} or "
@@ -170,6 +191,9 @@ def simulate(
     from inferplan.answers.observed import with_reality_check
 
     workload = workload.sampled(deployment.max_model_len or deployment.model.max_context)
+    if autoscaler is not None:
+        deployment, autoscaler = scaled(deployment, workload, autoscaler)
+        return run_simulation(deployment, workload, slo, slowdown=slowdown, autoscaler=autoscaler)
     return with_reality_check(_with_gain(run_simulation(deployment, workload, slo, steady=steady, slowdown=slowdown)))
 
 
@@ -189,7 +213,7 @@ def _same_load(
 
 
 def is_steady_by_default(workload: Workload) -> bool:
-    return bool((workload.users and workload.think_s) or (workload.rate and workload.metrics))
+    return bool((workload.users and workload.think_s) or (workload.rate and workload.metrics and not workload.rhythm))
 
 
 def steady_notes(workload: Workload) -> list[str]:
@@ -208,6 +232,7 @@ def run_simulation(
     itl: bool = True,
     started: Started | None = None,
     watch: Callable[[StepRun], None] | None = None,
+    autoscaler: Autoscaler | None = None,
 ) -> Simulation:
     """`simulate`, for other answers and for checks on them.
 
@@ -220,7 +245,7 @@ def run_simulation(
             "simulate fewer at the same load each",
             argument="replicas",
         )
-    setup = _Setup(deployment, workload, slowdown, steady, requests)
+    setup = _Setup(deployment, workload, slowdown, steady, requests, autoscaler)
     started = started.serving(deployment) if started else setup.start()
     check_prefill_steps(started, workload, len(requests) if requests else min(workload.count, MAX_GENERATED))
     return _summary(setup, started, setup.run(started, keep_gaps=itl, watch=watch), slo)
@@ -255,7 +280,11 @@ def _summary(setup: _Setup, started: Started, run: FleetRun, slo: SLO | None) ->
         in_time = slo.deadline_h is None or seconds <= slo.deadline_h * 3600
         met = round(attainment * 100, 9) >= slo.percentile and in_time and not overload
 
-    usd_per_hour = deployment.hourly_usd
+    usd_per_hour, schedule = deployment.hourly_usd, run.schedule
+    replica_hours = (deployment.replicas + deployment.prefill_replicas) * seconds / 3600
+    if schedule:
+        usd_per_hour = usd_per_hour and usd_per_hour * schedule.mean_instances / deployment.machines
+        replica_hours = schedule.replica_hours
     usd_per_m = usd_per_hour / 3600 * seconds / output_tokens * 1e6 if usd_per_hour is not None and completed else None
     ttft, e2e = latency_of(outcomes.ttft_ms[done]), latency_of(outcomes.e2e_ms[done])
     tpot = latency_of(outcomes.tpot_ms[done & (outcomes.output_tokens > 1)])
@@ -305,6 +334,7 @@ def _summary(setup: _Setup, started: Started, run: FleetRun, slo: SLO | None) ->
             *started.reuse.notes,
             *_start(run, workload),
             *_margin(setup),
+            *(scaling_notes(setup.autoscaler, deployment) if setup.autoscaler else ()),
         ),
         warnings=(
             *warnings,
@@ -318,6 +348,9 @@ def _summary(setup: _Setup, started: Started, run: FleetRun, slo: SLO | None) ->
         _outcomes=outcomes,
         _setup=setup,
         _hand_offs=run.hand_offs,
+        replica_hours=replica_hours,
+        autoscaler=setup.autoscaler,
+        schedule=schedule,
         pools=pool_loads(run, spec, deployment.replicas, asked_per_s, overloaded=overload is not None),
     )
 

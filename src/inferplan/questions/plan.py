@@ -36,11 +36,13 @@ _OF_THE_SEARCH = (
     TABLE["speculative"].but(choices=METHODS, unset="mtp where it saves"),
     TABLE["speculative_tokens"].but(unset="the best, up to 5"),
     *in_groups("speculation", without=["speculative", "speculative_tokens"]),
+    *pick("autoscale", "cold_start_s"),
     *in_groups("sizing", "prices"),
 )
 SETTINGS = (
     *pick("model"),
     *in_groups(*WORKLOAD_GROUPS),
+    *pick("curve"),
     TABLE["tier"].but(help=_TIER_HELP),
     *in_groups("target", without=["tier"]),
     *_OF_THE_SEARCH,
@@ -79,7 +81,7 @@ def _owned(question: Question) -> Iterator[str]:
 
 
 def _workload(question: Question) -> Workload:
-    if not question.stated("rate", "users", "tokens_per_day", "trace", "metrics", "requests"):
+    if not question.stated("rate", "users", "tokens_per_day", "trace", "metrics", "requests", "curve"):
         loads = ", ".join(map(setting, ("rate", "users", "tokens_per_day", "trace", "metrics")))
         raise InferplanError(f"give the load: {loads}, or {setting('requests')} for a job", argument="requests")
     if "tokens_per_day" in question.values and (other := question.stated("rate", "users")):

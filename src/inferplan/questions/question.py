@@ -66,6 +66,9 @@ class Sources:
 
         return Workload.from_metrics(source, **options)
 
+    def curve(self, name: str) -> Any:
+        return name
+
     def admit(self, deployment: Deployment, workload: "Workload") -> None:
         """Refuses a simulation that is too large for this front."""
 
@@ -163,6 +166,17 @@ class Question:
         return [Note("lengths", " and ".join(parts))] if parts else []
 
     def workload(self) -> "Workload":
+        if "curve" not in self.values:
+            return self._steady_workload()
+        if "users" in self.values:
+            raise refusal("curve", f"shapes a {setting('rate')}, and cannot go with {setting('users')}")
+        # The rate may yet come from `tokens_per_day`.
+        steady = self.but(requests=None, **({"rate": 1} if "tokens_per_day" in self.values else {}))._steady_workload()
+        if "metrics" not in self.values and steady.rate is None and self.values["curve"].lower() == "daily":
+            raise refusal("curve", f"daily needs the mean {setting('rate')}")
+        return steady.with_curve(self.sources.curve(self.values["curve"])).with_load(**self.stated("rate", "requests"))
+
+    def _steady_workload(self) -> "Workload":
         from inferplan.workloads import Workload
 
         given = self.stated(*settings.in_groups(*WORKLOAD_GROUPS))

@@ -11,7 +11,7 @@ from inferplan.answers.plan import Option, Plan, RuledOut
 from inferplan.answers.plan.pool_reasons import beside
 from inferplan.answers.plan.speculation import acceptance_warning
 from inferplan.notes import Note, kind_of, setting
-from inferplan.reports import deployments, launch, plan_api, plan_commitment, plan_options
+from inferplan.reports import deployments, launch, plan_api, plan_commitment, plan_options, scaling
 from inferplan.reports import fleet as diagram
 from inferplan.reports.model import (
     Block,
@@ -32,6 +32,9 @@ from inferplan.workloads import SLO
 _DECISIVE = {
     "margin",
     "router",
+    "replica_start",
+    "target_rate",
+    "daily_curve",
     "spare",
     "part_of_fleet",
     "no_times",
@@ -80,6 +83,7 @@ def report(plan: Plan, *, every: bool = False, budget_usd: float = math.inf) -> 
         headline=[f"{fleet(best)}, at ", strong(units.usd(best.cost_usd)), f" {period(best)}"],
         verdicts=[good("cheapest")],
         lead=[
+            *scaling.lead(plan, "It"),
             *plan_commitment.lead(best.commitment, best.cost_usd),
             *_precision(best),
             *_pools(best),
@@ -90,6 +94,7 @@ def report(plan: Plan, *, every: bool = False, budget_usd: float = math.inf) -> 
         body=[
             *_relaxed(plan),
             table,
+            *scaling.of_an_option(best),
             *plan_commitment.sections(best.commitment),
             *plan_api.sections(plan),
             *diagram.sections(best.deployment),
@@ -124,6 +129,7 @@ def tiers(plans: Mapping[str, Plan], budget_usd: float = math.inf) -> Report:
             *(f"{tier} saves {plan_options.saving(option, strictest)}" for tier, option in looser),
             *plan_commitment.lead(strictest.commitment, strictest.cost_usd, name),
             *(f"For {name.lower()}, {text[0].lower()}{text[1:]}" for text in _pools(strictest)),
+            *scaling.lead(first, f"The {name.lower()} fleet"),
             *_speculation(first, f"The {name.lower()} fleet"),
             *plan_api.tiers_lead(plans),
         ],
@@ -191,7 +197,7 @@ def _no_pause(plan: Plan) -> Iterator[str]:
 
 
 def _load(plan: Plan) -> Fact:
-    peak = f"; {plan.peak:g} times that at the peak" if plan.peak != 1 else ""
+    peak = f"; {plan.peak:g} times that at the peak" if plan.peak != 1 and not plan.workload.rhythm else ""
     return "Load", plan.workload.describe() + peak
 
 
@@ -244,7 +250,7 @@ def _assumed_by_others(listed: Mapping[str, Option]) -> Iterator[Note]:
 
 
 def _figures(best: Option) -> Iterator[Figure]:
-    yield Figure("Per hour", units.usd(best.usd_per_hour), f"for {plan_options.gpus(best)}")
+    yield Figure("Per hour", units.usd(best.usd_per_hour), f"for {plan_options.up_to(best)}{plan_options.gpus(best)}")
     full = f"per million output tokens; {units.usd(best.full_usd_per_m_output)} at 100% load"
     yield Figure("Token cost", units.usd(best.usd_per_m_output), full)
     if best.hours is None:

@@ -8,7 +8,7 @@ from inferplan.answers.plan.replay import simulate_settings
 from inferplan.answers.plan.results import manifest_of
 from inferplan.charts.plan import option_costs
 from inferplan.errors import InferplanError
-from inferplan.reports import deployments, launch, plan_commitment
+from inferplan.reports import deployments, launch, plan_commitment, scaling
 from inferplan.reports.model import (
     Block,
     Chart,
@@ -50,7 +50,13 @@ def worth_listing(options: Sequence[Option]) -> dict[int, str]:
     return {at: next(reason for reason, pick in picks.items() if pick == at) for at in sorted(set(picks.values()))}
 
 
+def up_to(option: Option) -> str:
+    return "up to " if option.autoscaler and option.autoscaler.scales else ""
+
+
 def fleet(option: Option) -> str:
+    if option.schedule and up_to(option):
+        return f"{min(option.schedule.instances):,}-{option.instances:,} x {option.instance}"
     return f"{option.instances:,} x {option.instance}"
 
 
@@ -87,6 +93,7 @@ def comparison(title: str, options: Mapping[str, Option], api_usd: float | None)
         "Drafts",
         "Prefill,\ndecode",
         unit,
+        "If\nfixed",
         "Worst\ncase",
         "Done in",
     ]
@@ -98,8 +105,9 @@ def comparison(title: str, options: Mapping[str, Option], api_usd: float | None)
     }
     rows = [[fleets[name], name, *_cells(option)] for name, option in options.items()]
     # A saving that comes of lower precision must not look free.
-    drop = (2, 11, 10, 9, 7, 3) if any(each.precision_changes for each in options.values()) else (2, 11, 3, 10, 9, 7)
-    blocks: list[Block] = [Table("Options", headers, rows, "llllllrrrrrl", drop=drop)]
+    changes_precision = any(each.precision_changes for each in options.values())
+    drop = (2, 12, 11, 10, 8, 7, 3) if changes_precision else (2, 12, 3, 11, 10, 8, 7)
+    blocks: list[Block] = [Table("Options", headers, rows, "llllllrrrrrrl", drop=drop)]
     if len(options) > 1:
         named = {f"{name}: {fleets[name]}{with_what(option)}": option for name, option in options.items()}
         description = "The cost of each option. The table below gives the figures."
@@ -115,6 +123,7 @@ def _cells(option: Option) -> list[Text]:
         _drafts(option),
         _pools(option),
         units.usd(option.cost_usd),
+        optional(option.fixed_usd_per_month, units.usd),
         optional(option.slow_cost_usd, units.usd) or caution("misses"),
         hours(option),
         _first_token(option),
@@ -213,6 +222,7 @@ def _facts(option: Option) -> Iterator[Fact]:
     yield "Engine", deployments.engine_text(deployment)
     yield "Acceptance", acceptance(option)
     yield "$/hour", units.usd(option.usd_per_hour)
+    yield from scaling.facts(option)
     yield from plan_commitment.facts(option.commitment)
     yield "Worst case", optional(option.slow_cost_usd, units.usd) or "misses the target"
     yield "$/M output", f"{units.usd(option.usd_per_m_output)}; {units.usd(option.full_usd_per_m_output)} at 100% load"

@@ -10,7 +10,7 @@ from inferplan.answers.compare import RouterComparison
 from inferplan.answers.simulate import Simulation
 from inferplan.charts import simulation as charts
 from inferplan.notes import Note, kind_of, setting
-from inferplan.reports import deployments, fleet, misses, observed, pools
+from inferplan.reports import deployments, fleet, misses, observed, pools, scaling
 from inferplan.reports.model import (
     Block,
     Chart,
@@ -72,6 +72,7 @@ def _body(run: Simulation) -> list[Block]:
     return [
         _latency(run),
         *observed.sections(run.observed, run.workload),
+        *scaling.of_a_run(run),
         *pools.sections(run),
         *fleet.sections(run.deployment),
         _over_time(run),

@@ -7,6 +7,7 @@ import math
 from collections import deque
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
+from typing import TypeVar
 
 import numpy as np
 
@@ -24,11 +25,13 @@ RATE_WINDOW_S = 60  # of the query
 IDLE_INSTANCE_S = 600  # the cluster autoscaler keeps an empty node so long
 WINDOW_PERIODS = RATE_WINDOW_S // PERIOD_S
 _STEP_S = 60  # of a schedule
+_Array = TypeVar("_Array", Ints, Floats)
 
 
 @dataclass(frozen=True)
 class Autoscaler(Record):
-    """Keeps a replica for every `target_rate` requests a second that start to be answered."""
+    """Keeps a replica for every `target_rate` requests a second: those that got a first token in the last minute, and
+    those that wait."""
 
     min_replicas: int
     max_replicas: int
@@ -78,7 +81,7 @@ def decisions(autoscaler: Autoscaler, rates: Iterable[float]) -> Iterator[int]:
 
 def ready_of(replicas: Ints, cold_periods: int) -> Ints:
     """In each period. The newest replica is the first to go, so those are ready that have been wanted all the while."""
-    return -_highest(-replicas, cold_periods + 1)
+    return -highest(-replicas, cold_periods + 1)
 
 
 @dataclass(frozen=True)
@@ -90,7 +93,7 @@ class Packing:
 
     def billed(self, replicas: Ints) -> Ints:
         """In each period, with the replicas on as few instances as hold them."""
-        return _highest(-(-replicas // self.replicas) * self.instances, IDLE_INSTANCE_S // PERIOD_S + 1)
+        return highest(-(-replicas // self.replicas) * self.instances, IDLE_INSTANCE_S // PERIOD_S + 1)
 
 
 @dataclass(frozen=True)
@@ -131,11 +134,11 @@ class Schedule(Tabular, Record):
         return rows_of({name: getattr(self, name) for name in ("time_s", "replicas", "ready", "instances", "rate")})
 
 
-def _highest(values: Ints, width: int) -> Ints:
+def highest(values: _Array, width: int) -> _Array:
     """Of each value and the `width` - 1 before it."""
-    highest, covered = values.copy(), 1
+    most, covered = values.copy(), 1
     while covered < width:
         shift = min(covered, width - covered)
-        highest[shift:] = np.maximum(highest[shift:], highest[:-shift])
+        most[shift:] = np.maximum(most[shift:], most[:-shift])
         covered += shift
-    return highest
+    return most

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from inferplan.physics.replica import ReplicaSpec
+from inferplan.simulator.autoscaler import Schedule
 from inferplan.simulator.core.clients import serve
 from inferplan.simulator.core.cluster import Cluster, Group
 from inferplan.simulator.core.gaps import GapLog
@@ -36,6 +37,7 @@ class FleetRun:
     mean_kv_share: float
     peak_kv_share: float
     hand_offs: HandOffs | None = None
+    schedule: Schedule | None = None  # of an autoscaled fleet
 
 
 def cluster_of(
@@ -84,7 +86,7 @@ def run_fleet(
             next_look = table.finished + max(_FIRST_WATCHED_PART, table.finished // 5)
 
     members = cluster.replicas[:replicas]
-    last_ps = _finish_steps(cluster)
+    last_ps = finish_steps(cluster)
     if log and gaps:
         gaps.add(log.take())
     busy_ps = sum(member.busy_ps for member in members)
@@ -104,7 +106,7 @@ def run_fleet(
     )
 
 
-def _finish_steps(cluster: Cluster) -> int:
+def finish_steps(cluster: Cluster) -> int:
     """Bring every replica's totals up to the same time, which is returned."""
     now_ps = max(replica.now_ps for replica in cluster.replicas)
     for replica in cluster.replicas:

@@ -110,14 +110,22 @@ def densest_stretch(load: Load, count: int) -> Load:
 
 def peak_rate(workload: Workload, count: int) -> float:
     """Of mean requests, that brings work as fast as the heaviest `count` in a row of a log do on typical hardware."""
-    prompt_share = workload.input_tokens / (workload.input_tokens + _PROMPT_TOKENS_PER_OUTPUT * workload.output_tokens)
-    return float(_paces(workload, count, prompt_share).max()) if count < workload.count else workload.rate or 0.0
+    return float(_paces(workload, count).max()) if count < workload.count else workload.rate or 0.0
 
 
-def _paces(workload: Workload, count: int, prompt_share: float) -> Floats:
-    """For each `count` requests in a row, their work in mean requests a second. 0 if they come in one instant."""
+def arrivals_and_work(workload: Workload, prompt_share: float | None = None) -> tuple[Floats, Floats]:
+    """Of each request: its time, and its size in mean requests. Prompts take `prompt_share` of a GPU's time, or else
+    what they do on typical hardware."""
+    if prompt_share is None:
+        prompt_share = 1 / (1 + _PROMPT_TOKENS_PER_OUTPUT * workload.output_tokens / workload.input_tokens)
     times_s, inputs, outputs = _columns(workload)
-    work = np.cumsum(prompt_share * inputs / inputs.mean() + (1 - prompt_share) * outputs / outputs.mean())
+    return times_s, prompt_share * inputs / inputs.mean() + (1 - prompt_share) * outputs / outputs.mean()
+
+
+def _paces(workload: Workload, count: int, prompt_share: float | None = None) -> Floats:
+    """For each `count` requests in a row, their work in mean requests a second. 0 if they come in one instant."""
+    times_s, sizes = arrivals_and_work(workload, prompt_share)
+    work = np.cumsum(sizes)
     spans_s = times_s[count - 1 :] - times_s[: len(times_s) - count + 1]
     return np.asarray((work[count - 1 :] - work[: len(spans_s)]) / np.where(spans_s > 0, spans_s, np.inf))
 

@@ -21,6 +21,7 @@ from inferplan.workloads import Workload
 Arguments = dict[str, Any]
 
 DUMPS = ("metrics", "before")
+DAILY = "daily"  # the one curve that is no upload
 PASTED_NAME = "config.json"
 CONFIG = Setting("config", "text", "A model's config.json, pasted.")
 
@@ -150,6 +151,13 @@ class _PageSources(Sources):
             raise InferplanError("choose a file", argument="metrics")
         window, labels = options.get("window"), options.get("labels")
         return Workload.from_metrics(dumps["metrics"], before=dumps.get("before"), window=window, labels=labels)
+
+    def curve(self, name: str) -> Any:
+        from inferplan.workloads.rates import UploadedRates
+
+        if (upload := self.dumps.get("curve")) is None:
+            return DAILY
+        return UploadedRates(upload.name, upload.data, upload.path, limits.UPLOAD_MIB)
 
     def admit(self, deployment: Deployment, workload: Workload) -> None:
         sizes = {

@@ -61,5 +61,7 @@ async def answer_in_a_worker(request: Request, values: api.Values, context: api.
     if values.get("trace"):
         context = replace(context, trace=request.app.state.uploads.get(values["trace"]))
     dumps = {key: request.app.state.uploads.get(values[key], key) for key in forms.DUMPS if values.get(key)}
+    if values.get("curve") and values["curve"] != forms.DAILY:
+        dumps["curve"] = request.app.state.uploads.get(values["curve"], "curve")
     context = replace(context, dumps=dumps)
     return api.streamed(request, partial(run_page, request.url.path.rpartition("/")[2], values, context))

@@ -113,7 +113,7 @@ def _likely_group_mark(table: Table, mark: str, texts: list[str], whole: bool) -
         return mark if bare or not is_usual_decimal else None
     if is_usual_decimal:
         return _OTHER_MARK[mark] if mark == "." or not bare else None
-    counts = (cell for role in columns.REQUIRED for cell in table.cells[role])
+    counts = (cell for role in columns.REQUIRED for cell in table.cells.get(role, ()))
     if any(mark in str(cell) and _GROUPED[mark].fullmatch(_tidy(cell)) for cell in counts):
         return mark
     # Times with a fraction start near zero, where 822.291 to 822.321 may well be 30 seconds.

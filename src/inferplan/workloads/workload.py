@@ -26,6 +26,8 @@ if TYPE_CHECKING:
 
     from inferplan.workloads.curve import RateCurve
     from inferplan.workloads.metered import Metered
+    from inferplan.workloads.rates import UploadedRates
+    from inferplan.workloads.rhythm import Rhythm
     from inferplan.workloads.trace import Trace  # needs numpy, which loads only once requests are read or drawn
 
 MAX_GENERATED = 10_000_000
@@ -67,6 +69,7 @@ class Workload(Record):
     _preset: Preset | None = None
     _observed: Observed | None = None
     _metrics: "Metered | None" = None
+    _rhythm: "Rhythm | None" = None
 
     def __post_init__(self) -> None:
         vars(self).update(arguments.completed(self._arguments))
@@ -74,6 +77,9 @@ class Workload(Record):
             raise InferplanError("a trace or a preset brings its own spread and shared text, and takes no others")
         if self._metrics and self._changed.keys() - {*_WITH_TRACE, "burstiness"}:
             raise InferplanError("metrics bring their own lengths and cache hits, and take no others")
+        if self._rhythm and self.rate is None:
+            message = f"{setting('curve')} shapes a {setting('rate')}, and cannot go with {setting('users')} or a job"
+            raise InferplanError(message, argument="curve")
         self._shape.check()
         if self._preset and self.longest_tokens > units.MAX_TOKENS:
             raise InferplanError(
@@ -215,7 +221,7 @@ class Workload(Record):
         if self._metrics is None:
             return self
         metrics = self._metrics if context is None else self._metrics.within(context)
-        return replace(self, requests=self.requests or self._usual_count, _metrics=metrics)
+        return replace(self, requests=self.requests or (None if self._rhythm else self._usual_count), _metrics=metrics)
 
     def as_observed(self, most_requests: int | None = None) -> list["Workload"]:
         """The traffic under which anything was observed, at its own pace and with its own `observed`.
@@ -250,6 +256,26 @@ class Workload(Record):
             burstiness = self._preset.burstiness_at(arguments.checked("rate", rate))
         changes = {"requests": requests, "seed": seed, "think_s": think_s, "burstiness": burstiness}
         return replace(self, rate=rate, users=users, **_given(changes))
+
+    def with_curve(self, curve: "files.PathLike | UploadedRates | None") -> "Workload":
+        """The rate follows a shape and keeps its mean, for as long as the shape lasts. None makes it steady again.
+
+        `curve` is "daily", "recorded" for what Prometheus saw, or a file of rates, usage buckets or requests. Where no
+        load is given, a file brings its own mean.
+        """
+        if curve is None:
+            return replace(self, _rhythm=None) if self._rhythm else self
+        from inferplan.workloads import rates
+
+        if self.is_replay:
+            message = f"a log has its own times; to lend them to other requests, give it as {setting('curve')} alone"
+            raise InferplanError(message, argument="curve")
+        rhythm, rate = rates.rhythm_of(curve, self._metrics), self.rate
+        if self._metrics and self._metrics.curve and rate == self._metrics.rate:
+            rate = self._metrics.curve.mean  # in place of the busiest time's
+        if rate is None and self.users in (None, 1) and rhythm.stated != rates.DAILY:
+            rate = min(max(rhythm.mean, arguments.MIN_RATE), arguments.MAX_RATE)
+        return replace(self if rate is None else self.with_load(rate), requests=None, _rhythm=rhythm)
 
     def busiest(self, requests: int) -> "Workload":
         """The stretch of a trace in which so many requests arrive fastest. Other loads are only cut short."""
@@ -312,6 +338,11 @@ class Workload(Record):
         return None if self._metrics is None else self._metrics.curve
 
     @property
+    def rhythm(self) -> "Rhythm | None":
+        """The shape that `with_curve` gave its rate."""
+        return self._rhythm
+
+    @property
     def trace_path(self) -> Path | None:
         """The log that it was read from, which no output may replace."""
         return None if self._trace is None else self._trace.path
@@ -319,7 +350,8 @@ class Workload(Record):
     @property
     def files_read(self) -> dict[str, Path | None]:
         """Its log or its dumps, by the key of the setting that names each."""
-        return {"trace": self.trace_path, **dict(self._metrics.paths if self._metrics else ())}
+        curve = {"curve": self._rhythm.path} if self._rhythm else {}
+        return {"trace": self.trace_path, **curve, **dict(self._metrics.paths if self._metrics else ())}
 
     @property
     def has_sharing(self) -> bool:
@@ -354,10 +386,12 @@ class Workload(Record):
         """How many requests `generate` gives."""
         if self.requests is not None:
             return self.requests
-        return self._usual_count if self._metrics is None else self._metrics.count
+        return self._usual_count if self._metrics is None or self._rhythm else self._metrics.count
 
     @property
     def _usual_count(self) -> int:
+        if self.rate is not None and self._rhythm:
+            return max(1, round(self.rate * self._rhythm.duration_s))
         if self.rate is not None:
             count = arrivals.default_count_at(self.rate, self.turn_gap_s if self.has_chats else 0)
             return max(count, _LEAST_FOR_METRICS if self._metrics else 0)
@@ -387,6 +421,9 @@ class Workload(Record):
     @property
     def stated(self) -> dict[str, Any] | None:
         """The settings that make this workload again, by key. None where no flags would, as for an upload."""
+        if self._rhythm is not None:
+            steady, curve = self.with_curve(None).stated, self._rhythm.stated
+            return None if steady is None or curve is None else {**steady, "rate": self.rate, "curve": curve}
         changed = self._changed
         if self._preset is not None:
             return None if changed.keys() - _WITH_PRESET else {"preset": self._preset.name, **changed}
@@ -431,6 +468,8 @@ class Workload(Record):
     @property
     def notes(self) -> tuple[str, ...]:
         """What was assumed, changed or left out."""
+        if self._rhythm is not None:
+            return (*self.with_curve(None).notes, *self._rhythm.notes)
         if self._metrics is not None:
             return self._metrics.notes_at(self._arrivals)
         if (trace := self._trace) is not None:
@@ -441,6 +480,8 @@ class Workload(Record):
         return (*origin, *(wording.chat_notes(self._arrivals) if self.has_chats else ()))
 
     def describe(self) -> str:
+        if self._rhythm is not None:
+            return f"{self.with_curve(None).describe()}; {self._rhythm.describe(self.rate or 0)}"
         if self._metrics is not None:
             return self._metrics.describe(self._arrivals)
         text = f"{wording.load(self._arrivals)}, {self.input_tokens:,} tokens in and {self.output_tokens:,} out"
@@ -461,6 +502,7 @@ class Workload(Record):
             **super().to_dict(),
             "observed": plain(self.observed),
             "rate_curve": plain(self.rate_curve),
+            "curve": plain(self._rhythm and self._rhythm.at_mean(self.rate or 0)),
             **{name: plain(getattr(self, name)) for name in derived},
         }
 
@@ -470,7 +512,8 @@ class Workload(Record):
         Random arrivals are `rescaled` to exactly their mean rate, as a benchmark tool's are and real traffic's are not.
         Likewise, users start their chats together only if `rescaled`.
         """
-        return self._generate(merge=True, rescaled=rescaled)
+        requests = self._generate(merge=True, rescaled=rescaled)
+        return self._rhythm.follow(requests) if self._rhythm else requests
 
     def generate_as_listed(self) -> list[Request]:
         """For counting reuse: blocks stay apart, and a trace that names every part of a prompt has no template."""

@@ -45,6 +45,8 @@ def capacity(
     """
     checks.instance("deployment", deployment, Deployment)
     checks.instance("workload", workload, Workload)
+    if workload.rhythm:
+        raise InferplanError("capacity is for a steady load: give the rate at the peak, and no curve", argument="curve")
     checks.instance("slo", slo, SLO)
     margin = settings.checked("margin", margin)
     if progress is not None and not callable(progress):

@@ -10,13 +10,14 @@ from inferplan.answers.launch.command import variable
 from inferplan.answers.launch.fleet import fleet_notes, network_notes
 from inferplan.answers.launch.router import PORT, Server, needs_own_router, router_launch
 from inferplan.answers.launch.site import Role, Site, pools_of
-from inferplan.answers.manifests import fabric, routers
+from inferplan.answers.manifests import fabric, keda, routers
 from inferplan.answers.manifests.container import CONFIGS, DRAIN_S, EVERY_ADDRESS, Container, container_of
 from inferplan.answers.manifests.manifest import Manifest, manifest
 from inferplan.answers.manifests.pods import POD_IP, SECRET, Object, node_selector, placement, pod_of
 from inferplan.deployment import Deployment
 from inferplan.errors import InferplanError
 from inferplan.physics import Started
+from inferplan.simulator.autoscaler import Autoscaler
 
 _LWS = "leaderworkerset.x-k8s.io/v1"
 _SCHEDULING_S = 1200  # for a new node and the pull of the image
@@ -24,7 +25,7 @@ _MOST_IN_A_DNS_ANSWER = 400  # addresses of 16 bytes each, in the 8,192 that HAP
 _RBAC = "rbac.authorization.k8s.io"
 
 
-def kubernetes(deployment: Deployment, launch: FleetLaunch) -> Manifest:
+def kubernetes(deployment: Deployment, launch: FleetLaunch, autoscaler: Autoscaler | None = None) -> Manifest:
     pools = pools_of(deployment)
     if deployment.engine == "trtllm" and any(pool.machines_per_replica > 1 for pool in pools.values()):
         raise InferplanError(
@@ -38,7 +39,12 @@ def kubernetes(deployment: Deployment, launch: FleetLaunch) -> Manifest:
     )
     objects = [_object("ConfigMap", first.name, data=files)] if files else []
     for role, leader in leaders.items():
-        objects += _workload(deployment, launch.started, role, leader)
+        if autoscaler and deployment.engine in keda.METRICS_FLAGS:
+            counted = replace(leader, arguments=(*leader.arguments, *keda.METRICS_FLAGS[deployment.engine]))
+            (workload,) = _workload(deployment, launch.started, role, counted)
+            objects += [workload, keda.scaled_object(workload, deployment.engine, autoscaler)]
+        else:
+            objects += _workload(deployment, launch.started, role, leader)
     if needs_own_router(deployment):
         objects += _own_router(deployment, first)
     elif deployment.replicas > 1:
@@ -46,6 +52,7 @@ def kubernetes(deployment: Deployment, launch: FleetLaunch) -> Manifest:
     objects.append(_service(first.name, _labels(first.name, "router" if _has_router(deployment) else "replica")))
     usage = [*_usage(deployment, first), *dict.fromkeys(note for each in leaders.values() for note in each.notes)]
     needs = [*(need for each in leaders.values() for need in each.needs), *_needs(deployment, first)]
+    needs += keda.needs_of(deployment.engine, autoscaler) if autoscaler else ()
     return manifest(deployment, usage, list(dict.fromkeys(needs)), objects)
 
 

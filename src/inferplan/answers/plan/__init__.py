@@ -15,6 +15,7 @@ from inferplan.answers.plan.replay import name_of
 from inferplan.answers.plan.results import Option, Plan, RuledOut, write_csv
 from inferplan.answers.plan.search import Progress, Runner
 from inferplan.answers.plan.speculation import drafts_of
+from inferplan.answers.scaling import check_load
 from inferplan.deployment import REUSE, ROUTERS
 from inferplan.engines import engine_name, load_engine
 from inferplan.errors import InferplanError
@@ -75,6 +76,8 @@ def plan(
     disk_cache_gib: float = 0.0,
     disk_cache_gb_s: float | None = None,
     commit: str | None = None,
+    autoscale: bool = False,
+    cold_start_s: float | None = None,
 ) -> Plan:
     """The cheapest fleet on each of the `top` cheapest cards, plus the cheapest that is well measured and the cheapest
     that changes no precision. The same arguments always give the same result, with any `executor`.
@@ -82,6 +85,9 @@ def plan(
     A model's own MTP head is tried too, and the cheapest fleet without it is also listed. `speculative` is "off", or a
     method for every option to use. Separate prefill and decode pools are listed where they save 10%, unless
     `disaggregate` forces or forbids them.
+
+    With `autoscale`, each option gets the cheapest autoscaler that keeps up with the workload's curve or log, if a new
+    replica takes `cold_start_s`. Options are then ranked by what they cost with it.
 
     The target holds with `spare` replicas and `spare_machines` whole machines out of service, all at once.
     `tokens_per_day` counts input and output, and replaces the workload's load. `budget_usd` is for a month, or for a
@@ -97,6 +103,7 @@ def plan(
         raise InferplanError(f"progress must be a function, not {checks.quoted(progress)}", argument="progress")
     peak = checks.real("peak", peak, 1, 1000)
     workload = _load(workload, slo, tokens_per_day, peak)
+    workload, peak = _over_time(workload, peak, checked("autoscale", autoscale), checked("cold_start_s", cold_start_s))
     reuse = checks.one_of("reuse", reuse, REUSE)
     engine = None if engine is None else engine_name(engine)
     if engine_version is not None:
@@ -153,6 +160,8 @@ def plan(
         top=checks.whole("top", top, 1, 100),
         runner=Runner(executor, progress),
         api_prices=() if api_price is None else api_prices(api_price, loaded.name),
+        autoscale=autoscale,
+        cold_start_s=cold_start_s,
     ).plan()
 
 
@@ -167,6 +176,20 @@ def _load(workload: Workload, slo: SLO, tokens_per_day: int | str | None, peak: 
         message = f"{setting('deadline_h')} is for a job: give {setting('requests')}, without a rate or users"
         raise InferplanError(message, argument="deadline_h")
     return workload
+
+
+def _over_time(workload: Workload, peak: float, autoscale: bool, cold_start_s: float | None) -> tuple[Workload, float]:
+    """A curve has a peak of its own, and an autoscaler follows what Prometheus recorded unless it is given another."""
+    if autoscale:
+        check_load(workload, "autoscale")
+        if workload.rate_curve and not workload.rhythm:
+            workload = workload.with_curve("recorded")
+    elif cold_start_s is not None:
+        raise InferplanError(f"{setting('cold_start_s')} needs {setting('autoscale')}", argument="cold_start_s")
+    if peak != 1 and (workload.rhythm or autoscale):
+        message = f"{setting('peak')} does not say when the peak comes; give {setting('curve')} alone, which does"
+        raise InferplanError(message, argument="peak")
+    return workload, workload.rhythm.peak if workload.rhythm else peak
 
 
 def _check_pools(disaggregate: bool | None, workload: Workload, engine: str | None) -> None:

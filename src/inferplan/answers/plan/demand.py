@@ -67,6 +67,7 @@ def _routers(workload: Workload, reuse: str) -> tuple[str, ...]:
 
 
 def at_peak(workload: Workload, peak: float) -> Workload:
+    workload = workload.with_curve(None)
     if peak == 1:
         return workload
     if workload.users:

@@ -1,12 +1,13 @@
 """The steps of a plan, once its arguments are checked."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
 from inferplan import units
 from inferplan.answers.plan import idle
+from inferplan.answers.plan.autoscaling import Scaling, scaled_option
 from inferplan.answers.plan.bill import Replanner, against_apis, with_commitments, with_the_rest_on_demand
 from inferplan.answers.plan.candidates import Candidate, Choices, Refusal, candidates_of
 from inferplan.answers.plan.demand import Demand, at_peak, demand_of
@@ -30,6 +31,7 @@ from inferplan.trials.trial import CONFIRMED_REQUESTS, is_one_length
 from inferplan.workloads import SLO, Workload
 
 _LEAST_IN_THE_TAIL = 10  # requests
+_SCALED_CARDS = 4
 
 _WayOut = tuple[str, SLO | None, Option | None]  # why there is no plan, the nearest target that has one, and its option
 
@@ -47,12 +49,16 @@ class Planner:
     top: int
     runner: Runner
     api_prices: Sequence[ApiPrice] = ()
+    autoscale: bool = False
+    cold_start_s: float | None = None
 
     def plan(self) -> Plan:
         self.runner.tell(20, "Finding the layouts that fit")
         demand, peak = self._demand(self.slo), self.presentation.peak
         candidates, refusals, spanning = self._candidates(demand, self.choices)
         finder = self._finder(demand, self.top, self.budget_usd or math.inf)
+        if self.autoscale:  # the search knows only what a fleet costs at the peak
+            finder = self._finder(demand, max(self.top, _SCALED_CARDS), math.inf)
         rejects = round(100 * (1 - demand.rejected_share), 9) < self.slo.percentile
         found = finder.find([]) if rejects else finder.find(candidates, spanning.for_speed)
         search, listed, unspeculating = found.search, found.listed, found.without_speculation
@@ -61,6 +67,12 @@ class Planner:
         has_pools = self.choices.disaggregate or any(isinstance(each, Pooled) for each in listed)
         unpooled = found.plain[0] if has_pools and found.plain else None
         made = self._options([*listed, *filter(None, (unspeculating, unpooled))], demand, found)
+        dearer = None
+        if self.autoscale and listed:
+            listed.sort(key=lambda each: made[each].cost_usd)
+            dearer = made[listed[0]]
+            listed = [each for each in listed if made[each].cost_usd <= (self.budget_usd or math.inf)]
+            listed = listed[: None if self.top > 1 else 1]
         options = tuple(made[each] for each in listed)
         speculates = any(option.deployment.speculation for option in options)
         problem, nearest_slo, nearest = None, None, None
@@ -70,7 +82,7 @@ class Planner:
             problem = self._nothing_starts(refusals)
         elif not options:
             search.bound_each_card()  # a low budget may have stopped the search before it looked at any
-            problem, nearest_slo, nearest = self._way_out(candidates, found, demand)
+            problem, nearest_slo, nearest = self._way_out(candidates, found, demand, dearer)
         cheapest = partial(self._cheapest, candidates)
         relief = idle.relief(options[0], self.slo, self._busiest(demand), cheapest) if options else None
         set_aside = (
@@ -153,14 +165,18 @@ class Planner:
         rivals = {each: rival for each in picks if isinstance(each, Pooled) and (rival := found.rival_of(each))}
         picks = list(dict.fromkeys([*picks, *rivals.values()]))
         calls = [(each, demand, self.presentation) for each in picks]
-        options = self.runner.run(option_of, calls, len(calls), "Simulating the options without the margin")
+        scaled = partial(scaled_option, scaling=Scaling(self.workload, self.cold_start_s))
+        task: Callable[..., Option] = scaled if self.autoscale else option_of
+        options = self.runner.run(task, calls, len(calls), "Simulating the options without the margin")
         made = {pick: with_the_rest_on_demand(each, self.market) for pick, each in zip(picks, options, strict=True)}
         return made | {each: with_reason(made[each], made[rival]) for each, rival in rivals.items()}
 
     def _cheapest(self, candidates: list[Candidate], slo: SLO, budget_usd: float = math.inf) -> Option | None:
         demand = self._demand(slo)
-        found = self._finder(demand, 1, budget_usd).find(candidates)
-        return self._options(found.listed[:1], demand, found)[found.listed[0]] if found.listed else None
+        # Scaling saves at most what the peak adds.
+        found = self._finder(demand, 1, budget_usd * (self._busiest(demand) if self.autoscale else 1)).find(candidates)
+        option = self._options(found.listed[:1], demand, found)[found.listed[0]] if found.listed else None
+        return None if option and self.autoscale and option.cost_usd > budget_usd else option
 
     def _cheapest_for(self, candidates: list[Candidate], workload: Workload, budget_usd: float) -> Option | None:
         """For another amount of the same traffic."""
@@ -200,9 +216,9 @@ class Planner:
                 return problem, slo, option
         return problem, None, None
 
-    def _way_out(self, candidates: list[Candidate], tried: Found, demand: Demand) -> _WayOut:
+    def _way_out(self, candidates: list[Candidate], tried: Found, demand: Demand, dearer: Option | None) -> _WayOut:
         entries = tried.search.entries
-        if self.budget_usd and (option := self._cheapest(candidates, self.slo)):
+        if self.budget_usd and (option := dearer or self._cheapest(candidates, self.slo)):
             period = "in all" if self.workload.is_job else "a month"
             problem = (
                 f"The budget of {units.usd(self.budget_usd)} cannot be met: the cheapest option that meets the target "
@@ -246,7 +262,7 @@ class Planner:
         workload, spares, peak = self.workload, self.choices.spares, self.presentation.peak
         if self.margin:
             yield Note("margin", f"Each option also meets the target with every step {self.margin:.0%} slower.")
-        if peak != 1:
+        if peak != 1 and not self.autoscale:
             yield Note("peak", f"Fleets are sized for {peak:g} times the load, and priced by the average.")
         if workload.is_replay:
             yield Note(

@@ -80,6 +80,9 @@ def simulate_settings(simulation: Simulation) -> dict[str, Any] | None:
         values["usd_per_hour"] = deployment.hourly_usd
     if simulation.steady != is_steady_by_default(workload):
         values["steady"] = simulation.steady
+    if simulation.autoscaler:
+        values |= {key: value for key, value in simulation.autoscaler.to_dict().items() if key != "max_replicas"}
+        values["steady"] = None
     if slo:
         limits = {"tier": slo.name} if slo.name else {key: getattr(slo, key) for key in ("ttft_ms", "tok_s", "e2e_s")}
         values |= limits | {

@@ -2,7 +2,7 @@
 
 import csv
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
 
 from inferplan import files, units
@@ -56,6 +56,7 @@ class Option(Record):
     autoscaler: Autoscaler | None = None
     schedule: Schedule | None = None
     fixed_usd_per_month: float | None = None  # of the whole fleet, always on
+    replay_command: str | None = None  # simulates all of the load with the autoscaler
     committed_instances: int = 0
     commitment: Commitment | None = None  # where `commit` was given, and this instance has such a price
     _launch: FleetLaunch | None = field(default=None, compare=False, repr=False)
@@ -98,7 +99,12 @@ def manifest_of(option: Option, kind: str) -> "Manifest":
     from inferplan.answers.manifests.kubernetes import kubernetes
 
     assert option._launch is not None
-    return {"kubernetes": kubernetes, "compose": compose}[kind](option.deployment, option._launch)
+    autoscaler = option.autoscaler if option.autoscaler and option.autoscaler.scales else None
+    if kind == "kubernetes":
+        return kubernetes(option.deployment, option._launch, autoscaler)
+    manifest = compose(option.deployment, option._launch)
+    fixed = ["Compose does not autoscale, so this is the largest fleet, always on."] if autoscaler else []
+    return replace(manifest, needs=(*manifest.needs, *fixed))
 
 
 @dataclass(frozen=True)
@@ -171,6 +177,7 @@ def write_csv(path: files.PathLike, plans: Iterable[Plan]) -> None:
 _OF_DEPLOYMENT = ("gpus", "replicas", "engine", "weights", "kv", "tp", "pp", "ep", "attention_dp")
 _OF_SPECULATION = ("speculative", "speculative_tokens", "acceptance_length")
 _OF_POOLS = tuple(f"prefill_{name}" for name in ("replicas", "tp", "pp", "ep", "attention_dp"))
+_OF_SCALING = ("min_replicas", "max_replicas", "target_rate", "cold_start_s")
 _OF_OPTION = (
     *("usd_per_hour", "usd_per_month", "total_usd", "hours", "slow_usd_per_hour", "slow_total_usd"),
     *("usd_per_m_output", "full_usd_per_m_output", "utilisation", "break_even_tokens_per_day", "binds"),
@@ -180,6 +187,7 @@ _COLUMNS = (
     *("target", "rank", "instance", "instances", "gpu", *_OF_DEPLOYMENT, *_OF_OPTION, *_LATENCIES),
     *("slo_attainment", "evidence", "precision_changes", "price_note", "launch_command", "format_version"),
     *(*_OF_SPECULATION, "assumes_acceptance", *_OF_POOLS, "committed_instances"),
+    *(*_OF_SCALING, "fixed_usd_per_month"),
 )
 
 
@@ -189,6 +197,7 @@ def _row(option: Option) -> dict[str, object]:
         **vars(option),
         **{name: getattr(option.deployment, name) for name in (*_OF_DEPLOYMENT, *_OF_SPECULATION, *_OF_POOLS)},
         **{name: getattr(getattr(simulation, name[:-4]), name[-3:], None) for name in _LATENCIES},
+        **{name: getattr(option.autoscaler, name, None) for name in _OF_SCALING},
         "format_version": FORMAT_VERSION,
         "gpu": option.deployment.hardware.name,
         "slo_attainment": simulation.slo_attainment,

@@ -211,6 +211,22 @@ const metricsFields = (settings) => [
   settings.field("labels"),
 ];
 
+/** The rate over time: an upload, or the built-in day. A trace has times of its own. */
+export function curveField(settings) {
+  const hint = "A file of rates, usage buckets or requests. The rate above is then its mean.";
+  const whole = uploadField(settings, "curve", hint, { optional: true });
+  const key = whole.querySelector("[name]");
+  function useDaily() {
+    key.value = "daily";
+    key.dispatchEvent(new Event("filled"));
+    changed(key);
+  }
+  const button = h("button", { class: "link", type: "button", onclick: useDaily }, "Use a typical day");
+  key.addEventListener("filled", () => (button.hidden = Boolean(key.value)));
+  whole.append(button);
+  return when("source", ["lengths", "preset", "metrics"], whole);
+}
+
 /** Where requests come from. `source` only arranges the form. */
 export const sourceFields = (settings) => [
   segments("source", "Requests", [

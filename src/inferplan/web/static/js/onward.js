@@ -1,7 +1,7 @@
 // Links that take a question to another page.
 import { addressOf } from "./address.js";
 
-const UPLOADS = ["trace", "metrics", "before"];
+const UPLOADS = ["trace", "metrics", "before", "curve"];
 
 /** The choices that arrange a form so that it shows these settings. */
 function arrangement(page, state) {

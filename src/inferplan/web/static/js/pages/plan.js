@@ -1,6 +1,6 @@
 import { h } from "../dom.js";
 import { fold, segments, when } from "../fields.js";
-import { lengthModes, lengthsFor, modelFields, sourceFields } from "../groups.js";
+import { curveField, lengthModes, lengthsFor, modelFields, sourceFields } from "../groups.js";
 import { tierField, TIERS, trafficFold } from "../groups.js";
 import { hardwarePicker } from "../picker.js";
 import { Settings } from "../settings.js";
@@ -59,6 +59,12 @@ export function mount(root, page) {
       ),
       tierField(settings, [...TIERS, { value: "all", label: "All three, side by side" }], "Only my own limits"),
       trafficFold(settings, settings.field("peak")),
+      fold(
+        "Day and night",
+        curveField(settings),
+        settings.field("autoscale"),
+        when("autoscale", "true", settings.field("cold_start_s", { wide: true })),
+      ),
       fold("Your own target", settings.rest("target"), settings.rest("sizing")),
       fold("Speculative decoding", settings.rest("speculation")),
       fold("Prices and budget", settings.rest("prices")),

@@ -1,5 +1,5 @@
 import { fold, segments, when } from "../fields.js";
-import { deploymentFields, lengthModes, lengthsFor, sourceFields } from "../groups.js";
+import { curveField, deploymentFields, lengthModes, lengthsFor, sourceFields } from "../groups.js";
 import { poolsFold, showAssumedAcceptance, speculationFields, tierField, TIERS, trafficFold } from "../groups.js";
 import { Settings } from "../settings.js";
 import { tool } from "../tool.js";
@@ -53,6 +53,12 @@ export function mount(root, page) {
       speculationFields(settings),
       segments("compare", "Side by side", comparisons),
       trafficFold(settings, settings.rest("start")),
+      fold(
+        "Day and night",
+        curveField(settings),
+        settings.field("target_rate"),
+        when("target_rate", /\S/, settings.rest("scaling")),
+      ),
       fold("Your own target", settings.rest("target")),
       fold("Caching and routing", settings.rest("caching")),
       poolsFold(settings),

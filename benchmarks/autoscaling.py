@@ -1,0 +1,60 @@
+"""Checks autoscaled plans against full replays, and times a week's plan.
+
+    python benchmarks/autoscaling.py holds DAY.csv    # DAY.csv and WEEK.csv are files of rates
+    python benchmarks/autoscaling.py speed WEEK.csv
+
+A replay serves every request, with arrivals that the plan never saw and every step as slow as the margin allows.
+"""
+
+import resource
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+from inferplan import SLO, Workload, plan, simulate
+from inferplan.simulator.core import is_compiled
+
+REALTIME = SLO.tier("realtime")
+
+
+def holds(day: str) -> None:
+    with tempfile.TemporaryDirectory() as folder:
+        spike = Path(folder, "spike.csv")
+        rates = [4] * 6 + [12] * 2 + [4] * 4
+        spike.write_text("minute,rps\n" + "".join(f"{10 * at},{rate}\n" for at, rate in enumerate(rates)))
+        square = Workload(1000, 300, spread=0.5).with_curve(spike)
+    _check("A spike of three times, cold start 30 s", square, "g6.xlarge", 30)
+    _check("The day", Workload(1268, 1527, spread=0.5).with_curve(day), "g6e.xlarge", None)
+
+
+def _check(title: str, load: Workload, hardware: str, cold_start_s: float | None) -> None:
+    best = plan("llama-3.1-8b", load, REALTIME, hardware=hardware, autoscale=True, cold_start_s=cold_start_s).options[0]
+    assert best.autoscaler and best.schedule
+    print(f"{title}: {best.autoscaler.describe()}; ${best.cost_usd:,.0f} a month, or ${best.fixed_usd_per_month:,.0f}")
+    run = simulate(best.deployment, load.with_load(seed=7), REALTIME, autoscaler=best.autoscaler, margin=0.15)
+    outcomes = run.per_request()
+    met, tens = outcomes.met(REALTIME), (outcomes.arrival_s // 600).astype(int)
+    worst = min(met[tens == at].mean() for at in set(tens.tolist()))
+    print(
+        f"  {run.completed:,} requests: {run.slo_attainment:.3%} on target, {worst:.2%} in the worst ten minutes; "
+        f"{run.replica_hours:.1f} replica-hours, against the plan's {best.schedule.replica_hours:.1f}",
+        flush=True,
+    )
+
+
+def speed(week: str) -> None:
+    load = Workload(124, 18, spread=0.5).with_curve(week)
+    for autoscale in (True, False):
+        before = time.process_time()
+        result = plan("llama-3.1-8b", load, REALTIME, providers="aws", autoscale=autoscale)
+        peak_mb = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (1e6 if sys.platform == "darwin" else 1e3)
+        print(
+            f"autoscale={autoscale}: {time.process_time() - before:.1f} CPU s, {peak_mb:.0f} MB, {len(result.options)} "
+            f"options from ${result.options[0].cost_usd:,.0f} a month; compiled: {is_compiled()}",
+            flush=True,
+        )
+
+
+if __name__ == "__main__":
+    {"holds": holds, "speed": speed}[sys.argv[1]](sys.argv[2])

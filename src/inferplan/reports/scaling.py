@@ -1,0 +1,81 @@
+"""What an autoscaler does and saves, in a plan or a simulation."""
+
+from collections.abc import Iterator
+from statistics import fmean
+
+from inferplan import units
+from inferplan.answers.plan import Option, Plan
+from inferplan.answers.simulate import Simulation
+from inferplan.charts.schedule import replicas_against_load
+from inferplan.notes import Note, kind_of, setting
+from inferplan.reports.model import Block, Chart, Charts, Command, Fact, Facts, Section, Table
+from inferplan.simulator.autoscaler import Autoscaler, Schedule
+
+_COLUMNS = 8
+_WORTH_TRYING = 1.25  # the peak over the mean
+
+
+def lead(plan: Plan, subject: str) -> Iterator[str]:
+    best = plan.options[0]
+    if best.autoscaler and best.autoscaler.scales and best.fixed_usd_per_month:
+        saving = f"{1 - best.cost_usd / best.fixed_usd_per_month:.0%}"
+        fixed = f"a fixed fleet's {units.usd(best.fixed_usd_per_month)}"
+        yield f"{subject} scales from {best.autoscaler.describe()}, which saves {saving} of {fixed}"
+    elif best.autoscaler:
+        yield from (note for note in best.notes if kind_of(note) == "not_scaled")
+    elif plan.workload.rhythm and plan.peak >= _WORTH_TRYING and best.instances > 1:
+        yield Note("try_autoscale", f"{subject} is sized for the peak all day; {setting('autoscale')} may cost less")
+
+
+def of_an_option(option: Option) -> Iterator[Section]:
+    if option.autoscaler and option.schedule and option.autoscaler.scales:
+        blocks = _blocks(option.autoscaler, option.schedule)
+        if option.replay_command:
+            blocks.append(Command("Replay all of it with", option.replay_command))
+        yield Section("Replicas against the load", blocks)
+
+
+def of_a_run(run: Simulation) -> Iterator[Section]:
+    if run.autoscaler and run.schedule:
+        facts = [("Autoscaler", run.autoscaler.describe()), _use(run.autoscaler, run.schedule)]
+        if run.usd_per_hour and (fixed := run.deployment.hourly_usd):
+            facts.append(("Cost", f"{units.usd(run.usd_per_hour)} an hour, and {units.usd(fixed)} with all always on"))
+        yield Section("Replicas against the load", [Facts(facts), *_blocks(run.autoscaler, run.schedule)])
+
+
+def facts(option: Option) -> Iterator[Fact]:
+    if option.autoscaler and option.schedule and option.fixed_usd_per_month and option.autoscaler.scales:
+        yield "Autoscaler", option.autoscaler.describe()
+        yield _use(option.autoscaler, option.schedule)
+        yield "If fixed", f"{units.usd(option.fixed_usd_per_month)} a month"
+
+
+def _use(autoscaler: Autoscaler, schedule: Schedule) -> Fact:
+    whole = autoscaler.max_replicas * schedule.duration_s / 3600
+    over = units.duration(1000 * schedule.duration_s)
+    return (
+        "Replica-hours",
+        f"{units.figure(schedule.replica_hours)} over {over}, of a fixed fleet's {units.figure(whole)}",
+    )
+
+
+def _blocks(autoscaler: Autoscaler, schedule: Schedule) -> list[Block]:
+    description = "The replicas billed and ready, and the load, over time. The table below gives their means."
+    chart = Charts(lambda: [Chart("schedule", replicas_against_load(schedule, autoscaler), description)])
+    return [chart, _table(schedule)]
+
+
+def _table(schedule: Schedule) -> Table:
+    """By days, if there are several."""
+    days = round(schedule.duration_s / 86_400)
+    each = -(-len(schedule.time_s) // (days if 3 <= days <= _COLUMNS else _COLUMNS))
+    starts = range(0, len(schedule.time_s), each)
+    columns = {"Requests/s": schedule.rate, "Replicas": schedule.replicas, "Instances": schedule.instances}
+    rows = [[name, *(units.figure(fmean(column[at : at + each])) for at in starts)] for name, column in columns.items()]
+    return Table("Means over time", ["Means from", *(_clock(schedule.time_s[at], schedule) for at in starts)], rows)
+
+
+def _clock(time_s: float, schedule: Schedule) -> str:
+    if schedule.duration_s > 2.5 * 86_400:
+        return f"day {1 + time_s / 86_400:.3g}"
+    return f"{time_s / 3600:.3g} h" if schedule.duration_s >= 3 * 3600 else f"{time_s / 60:.3g} min"
