@@ -44,3 +44,11 @@ def test_a_log_and_metrics_that_are_mixed_up_are_told_apart(tmp_path):
     (log := tmp_path / "log").write_text('{"input": 5, "output": 5}\n')
     assert "give them as --metrics" in run("capacity qwen3-8b --on l4 --trace", str(dump)).err
     assert "goes in --trace" in run("capacity qwen3-8b --on l4 --metrics", str(log)).err
+
+
+def test_a_log_of_two_models_says_so_before_the_figures_and_a_shortfall_is_rounded_once(tmp_path):
+    rows = "".join(f"{n / 47},600,30,{'ab'[n % 2]}\n" for n in range(100))
+    (log := tmp_path / "log.csv").write_text(f"time_s,input,output,model\n{rows}")
+    text = run("capacity --on l40s --percentile 90 --trace", str(log), "--command", SERVE).text
+    assert text.index("mixes 2 models") < text.index("Limited by")
+    assert int(re.search(r"which is (\d+)%", text)[1]) == int(re.search(r"Headroom 0\.(\d\d)", text)[1])

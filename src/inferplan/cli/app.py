@@ -39,7 +39,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     """Run one command and return its exit status: 0 answered, 1 the answer is no, 2 bad input."""
     if argv is None:
         atexit.register(gc.freeze)  # or Python searches all of a plan's requests for cycles as it exits
-        if sys.argv[1:2] == ["plan"]:
+        if sys.argv[1:2] in (["plan"], ["capacity"]):
             gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
