@@ -2,6 +2,7 @@
 
 import math
 import random
+from statistics import fmean
 from types import SimpleNamespace
 
 import pytest
@@ -140,6 +141,31 @@ def test_a_fixed_fleet_commits_to_all_and_pays_for_idle_ones_at_half_the_load(mo
     assert halved.unused_usd_per_month == pytest.approx(730 * committed * (option.instances - half))
     assert halved.loss_usd == pytest.approx(8760 * (committed * option.instances - on_demand * half))
     assert list(map(kind_of, option.warnings)).count("old_price") == 1
+
+
+def test_an_autoscaled_fleet_commits_to_what_a_brute_force_search_would():
+    (option,) = quick(HEAVY.with_curve("daily"), autoscale=True, commit="1y", router="round-robin").options
+    billed, on_demand = option.schedule.instances, load_hardware("g6.xlarge").usd_per_hour
+    committed = term_prices("1y")["aws/g6.xlarge"].usd_per_hour
+    bills = [
+        730 * fmean(committed * count + on_demand * max(0, used - count) for used in billed)
+        for count in range(max(billed) + 2)
+    ]
+    assert 0 < option.committed_instances == bills.index(min(bills)) < max(billed)
+    assert option.usd_per_month == pytest.approx(min(bills)) == pytest.approx(730 * option.usd_per_hour)
+    assert option.commitment.on_demand_usd_per_month == pytest.approx(bills[0])
+    assert option.fixed_usd_per_month == pytest.approx(730 * committed * option.instances)
+
+
+def test_a_break_even_counts_on_the_autoscaler():
+    terms = {"autoscale": True, "cold_start_s": 60, "spare": 1, "prices": {"g6.xlarge": 1}, "router": "round-robin"}
+    daily = HEAVY.with_load(rate=1).with_curve("daily")
+    found = quick(daily, api_price=(0.12, 1), **terms).break_even
+    assert found.fleet.usd_per_month < 730 * found.fleet.instances
+    for share in (0.8, 1.02):
+        api_usd = share * found.rate * 3600 * 730 * (2000 * 0.12 + 2) / 1e6
+        usd = quick(daily.with_load(rate=share * found.rate), **terms).options[0].usd_per_month
+        assert (usd <= api_usd) == (share > 1)
 
 
 def test_an_instance_with_no_such_price_stays_on_demand():

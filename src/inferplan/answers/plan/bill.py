@@ -40,21 +40,24 @@ def with_commitments(plan: Plan, replanner: Replanner) -> Plan:
             text = f"No {market.commit} price is known for {option.instance}, so it is on demand."
             return replace(option, notes=(*option.notes, Note("no_commitment", text)))
         smaller = replanner.like(option, half)
-        commitment = commitment_of(rates, _usage(option), _usage(smaller) if smaller else None)
-        return replace(option, committed_instances=commitment.instances, commitment=commitment)
+        return replace(option, commitment=commitment_of(rates, _usage(option), _usage(smaller) if smaller else None))
 
     return _with_each_option(plan, committed)
 
 
-def with_the_rest_on_demand(option: Option, market: Market) -> Option:
+def as_committed(option: Option, market: Market) -> Option:
     """The search prices every instance as committed to, which is right only for those that nearly always run."""
-    if option.schedule is None or (rates := market.rates.get(option.instance)) is None:
+    if (rates := market.rates.get(option.instance)) is None:
         return option
+    if option.schedule is None:
+        return replace(option, committed_instances=option.instances)
     usage = _usage(option)
-    usd_per_month = rates.usd_per_month(usage, rates.best(usage))
+    count = rates.best(usage)
+    usd_per_month = rates.usd_per_month(usage, count)
     factor = usd_per_month / option.cost_usd
     return replace(
         option,
+        committed_instances=count,
         usd_per_hour=option.usd_per_hour * factor,
         usd_per_month=usd_per_month,
         slow_usd_per_hour=option.slow_usd_per_hour and option.slow_usd_per_hour * factor,

@@ -8,7 +8,7 @@ from functools import partial
 from inferplan import units
 from inferplan.answers.plan import idle
 from inferplan.answers.plan.autoscaling import Scaling, scaled_option
-from inferplan.answers.plan.bill import Replanner, against_apis, with_commitments, with_the_rest_on_demand
+from inferplan.answers.plan.bill import Replanner, against_apis, as_committed, with_commitments
 from inferplan.answers.plan.candidates import Candidate, Choices, Refusal, candidates_of
 from inferplan.answers.plan.demand import Demand, at_peak, demand_of
 from inferplan.answers.plan.finder import Finder, Found, Pick
@@ -168,19 +168,25 @@ class Planner:
         scaled = partial(scaled_option, scaling=Scaling(self.workload, self.cold_start_s))
         task: Callable[..., Option] = scaled if self.autoscale else option_of
         options = self.runner.run(task, calls, len(calls), "Simulating the options without the margin")
-        made = {pick: with_the_rest_on_demand(each, self.market) for pick, each in zip(picks, options, strict=True)}
+        made = {pick: as_committed(each, self.market) for pick, each in zip(picks, options, strict=True)}
         return made | {each: with_reason(made[each], made[rival]) for each, rival in rivals.items()}
 
-    def _cheapest(self, candidates: list[Candidate], slo: SLO, budget_usd: float = math.inf) -> Option | None:
+    def _cheapest(
+        self, candidates: list[Candidate], slo: SLO, budget_usd: float = math.inf, cards: int = 1
+    ) -> Option | None:
         demand = self._demand(slo)
         # Scaling saves at most what the peak adds.
-        found = self._finder(demand, 1, budget_usd * (self._busiest(demand) if self.autoscale else 1)).find(candidates)
-        option = self._options(found.listed[:1], demand, found)[found.listed[0]] if found.listed else None
+        ceiling = budget_usd * (self._busiest(demand) if self.autoscale else 1)
+        found = self._finder(demand, cards, ceiling).find(candidates)
+        picks = found.listed[: None if cards > 1 else 1]
+        made = self._options(picks, demand, found) if picks else {}
+        option = min((made[pick] for pick in picks), key=lambda each: each.cost_usd, default=None)
         return None if option and self.autoscale and option.cost_usd > budget_usd else option
 
     def _cheapest_for(self, candidates: list[Candidate], workload: Workload, budget_usd: float) -> Option | None:
-        """For another amount of the same traffic."""
-        return replace(self, workload=workload)._cheapest(candidates, self.slo, budget_usd)
+        """For another amount of the same traffic, among as many cards as its own plan would scale."""
+        cards = max(self.top, _SCALED_CARDS) if self.autoscale else 1
+        return replace(self, workload=workload)._cheapest(candidates, self.slo, budget_usd, cards)
 
     def _alike_for(self, option: Option, workload: Workload) -> Option | None:
         """The same, on the instance and with the formats of `option`."""
@@ -190,10 +196,8 @@ class Planner:
         choices = replace(choices, drafts=choices.drafts if deployment.speculation else None)
         other = replace(self, workload=workload, market=replace(self.market, machines=machines), choices=choices)
         candidates, _, spanning = other._candidates(other._demand(self.slo), choices)
-        return other._cheapest(
-            candidates + (spanning.for_speed() if deployment.gpus_per_replica > (machines[0].count or 1) else []),
-            self.slo,
-        )
+        spans = deployment.gpus_per_replica > (machines[0].count or 1)
+        return other._cheapest([*candidates, *(spanning.for_speed() if spans else [])], self.slo)
 
     def _busiest(self, demand: Demand) -> float:
         """The load at its busiest, over its mean."""
