@@ -1,4 +1,4 @@
-"""Whether plans with separate pools hold: the loads of plan_holds.py, with pools forced on one kind of machine, and the
+"""Whether plans with separate pools hold: the loads of plan_holds.py, with pools forced on H100s, and the
 cheapest option replayed on 40,000 requests that are drawn apart from the planner's.
 
     python benchmarks/pools_hold.py [--cases 20] [--first 0]
@@ -23,7 +23,9 @@ ENGINES = ("vllm", "sglang", "vllm", "trtllm")
 def shares_on_target(case, engine):
     """Without the margin and with it. None if there is no plan."""
     model, _, workload, slo = case
-    options = plan(model, workload, slo, hardware="p5.48xlarge", engine=engine, disaggregate=True, top=1).options
+    # Paying by the GPU leaves no spare ones to hide a fleet that is too small.
+    market = {"hardware": "h100", "prices": {"h100": 2}}
+    options = plan(model, workload, slo, **market, engine=engine, disaggregate=True, top=1).options
     if not options:
         return None
     fleet = options[0].deployment
@@ -36,7 +38,7 @@ def shares_on_target(case, engine):
 def main(cases, first, folder):
     met, near = [], []
     for seed in count(first):
-        case = random_case(seed, folder, most_replicas=60)
+        case = random_case(seed, folder)
         if shares := shares_on_target(case, ENGINES[seed % len(ENGINES)]):
             met.append(shares[0] >= case.slo.percentile)
             near.append(shares[1] >= case.slo.percentile - 0.5)

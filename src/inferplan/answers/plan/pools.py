@@ -38,6 +38,7 @@ LEAST_SAVING = 0.1  # pools are more to run, so unless asked for they have to sa
 _PAIRS_TRIED = 4  # on each card
 _SIZED_TO = 0.025  # of a large pool
 _MOST_GROWTHS = 8
+_ROOMY = 0.6  # of what a pool carries by formula
 
 
 @dataclass(frozen=True, eq=False)
@@ -105,9 +106,13 @@ class PoolSearch:
 
 
 def _promise(pair: Pair) -> tuple[float, float, int]:
-    """At one price, the pair that leaves its busier pool the most room."""
+    """At one price, the pair that leaves its busier pool the most room. Where there is plenty, the least changed."""
     load = max(needed / count for needed, count in zip(pair.needed, pair.likely, strict=True))
-    return pair.usd_per_hour(pair.likely), round(load, 1), len(precision_changes(pair.decode.started.deployment))
+    return (
+        pair.usd_per_hour(pair.likely),
+        max(_ROOMY, round(load, 1)),
+        len(precision_changes(pair.decode.started.deployment)),
+    )
 
 
 def _started(pair: Pair, demand: Demand, network_gb_s: float | None) -> Started | None:
