@@ -18,7 +18,8 @@ _WORTH_TRYING = 1.25  # the peak over the mean
 def lead(plan: Plan, subject: str) -> Iterator[str]:
     best = plan.options[0]
     if best.autoscaler and best.autoscaler.scales and best.fixed_usd_per_month:
-        saving = f"{1 - best.cost_usd / best.fixed_usd_per_month:.0%}"
+        share = 1 - best.cost_usd / best.fixed_usd_per_month
+        saving = f"{share:.0%}" if share >= 0.005 else "nothing"  # as when all its instances are committed to
         fixed = f"a fixed fleet's {units.usd(best.fixed_usd_per_month)}"
         yield f"{subject} scales from {best.autoscaler.describe()}, which saves {saving} of {fixed}"
     elif best.autoscaler:
