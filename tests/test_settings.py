@@ -21,7 +21,7 @@ CALLS = {
     inferplan.simulate: lambda **given: inferplan.simulate(SMALL, Workload(10, 10), **given),
     inferplan.plan: lambda **given: inferplan.plan(SMALL.model, Workload(10, 10, rate=1), SLO(), **given),
 }
-NOT_FOR_A_FRONT = {"deployment", "workload", "slo", "path", "name", "executor", "progress"}
+NOT_FOR_A_FRONT = {"deployment", "workload", "slo", "path", "name", "executor", "progress", "autoscaler"}
 ARGUMENTS = [
     pytest.param(function, parameter, id=f"{function.__name__}-{name}")
     for function in CALLS

@@ -58,12 +58,13 @@ FRONTS_ONLY = {
     *("bandwidth_gb_s", "tflops_16", "tflops_8", "stack", "memory_gb", "preset", "tier", "prices", "api_price"),
     *("trace_model", "columns", "time_unit", "speed", "start_s", "duration_s", "spread_ticks"),
     *("metrics", "before", "window", "labels", "command"),
+    *("target_rate", "min_replicas", "max_replicas", "cold_start_s"),
     *("tokens_per_day", "usd_per_kwh", "lifetime_years"),
 }
 
 
 def drawn(name, draw):
-    rows = draw.sample([row for row in fields_of(name) if row.key != "trace"], draw.randint(1, 3))
+    rows = draw.sample([row for row in fields_of(name) if row.key not in ("trace", "curve")], draw.randint(1, 3))
     choices = {row: BY_KEY.get(row.key) or BY_TYPE.get(row.type) or [*row.choices, "other"] for row in rows}
     return BASES[name] | {row.key: draw.choice(values) for row, values in choices.items()}
 

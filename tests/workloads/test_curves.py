@@ -3,12 +3,15 @@
 import gzip
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pytest
+from metrics_samples import vllm_dump
 
 from inferplan import InferplanError, Workload
+from inferplan.workloads.curve import RateCurve
 
 ROOT = Path(__file__).parents[2]
 HOURLY = [1, 0, 4]  # requests a second
@@ -45,6 +48,14 @@ def test_a_log_lends_its_shape(tmp_path):
     text = "arrival_s,input_tokens,output_tokens\n" + "".join(f"{time_s},5,5\n" for time_s in times_s)
     (path := tmp_path / "log.csv.gz").write_bytes(gzip.compress(text.encode()))
     assert Workload(100, 10).with_curve(path).rhythm.rates == pytest.approx([1, 1, 3, 3], rel=0.01)
+
+
+def test_a_recorded_history_is_followed_at_its_mean_and_not_its_busiest_rate(tmp_path):
+    (path := tmp_path / "dump.prom").write_text(vllm_dump([(100, 10)] * 10))
+    history = RateCurve(tuple(1e9 + 60.0 * at for at in range(10)), (1.0,) * 5 + (3.0,) * 5, 60)
+    metered = replace(Workload.from_metrics(path).metrics, curve=history, rate=3.0)
+    load = Workload._of_metrics(metered).with_curve("recorded").sampled()
+    assert (load.rate, load.rhythm.rates, len(load.generate())) == (2, (1, 3), 1200)
 
 
 def test_arrivals_follow_the_shape_and_keep_the_mean(tmp_path):

@@ -96,6 +96,7 @@ class Rhythm:
         times_s = np.array([request.arrival_s for request in requests])
         laps = np.maximum(np.ceil(times_s / self.duration_s - 1e-9) - 1, 0)
         within_s = np.interp(times_s - laps * self.duration_s, self._even_s, self._edges_s)
+        within_s = within_s.clip(max=self.duration_s - 1e-6)  # the last one would open another lap
         for at, time_s in enumerate((laps * self.duration_s + within_s).tolist()):
             requests[at] = Request(time_s, *requests[at][1:])
         return requests
