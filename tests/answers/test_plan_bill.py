@@ -160,10 +160,10 @@ def test_an_autoscaled_fleet_commits_to_what_a_brute_force_search_would():
 def test_a_break_even_counts_on_the_autoscaler():
     terms = {"autoscale": True, "cold_start_s": 60, "spare": 1, "prices": {"g6.xlarge": 1}, "router": "round-robin"}
     daily = HEAVY.with_load(rate=1).with_curve("daily")
-    found = quick(daily, api_price=(0.12, 1), **terms).break_even
+    found = quick(daily, api_price=(0.15, 1), **terms).break_even
     assert found.fleet.usd_per_month < 730 * found.fleet.instances
     for share in (0.8, 1.02):
-        api_usd = share * found.rate * 3600 * 730 * (2000 * 0.12 + 2) / 1e6
+        api_usd = share * found.rate * 3600 * 730 * (2000 * 0.15 + 2) / 1e6
         usd = quick(daily.with_load(rate=share * found.rate), **terms).options[0].usd_per_month
         assert (usd <= api_usd) == (share > 1)
 
