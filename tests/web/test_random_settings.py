@@ -92,7 +92,7 @@ def as_words(values):
             yield value
         elif not isinstance(value, bool):
             yield f"--{flag}={value}"
-        elif value or key not in ("spot", "spread_ticks"):
+        elif value or key not in ("spot", "spread_ticks", "autoscale"):
             yield f"--{flag}" if value else f"--no-{flag}"
 
 
