@@ -15,7 +15,7 @@ from inferplan.simulator.autoscaler import (
     Schedule,
     decisions,
 )
-from inferplan.simulator.core.clients import _row
+from inferplan.simulator.core.clients import outcome_row
 from inferplan.simulator.core.cluster import Cluster, Group
 from inferplan.simulator.core.gaps import GapLog
 from inferplan.simulator.core.readings import StepRun
@@ -84,7 +84,7 @@ def run_scaled(
     table, replicas, ready_periods = OutcomeTable(count, load.order), [], 0
 
     def collect() -> None:
-        table.add([cell for sequence in cluster.finished for cell in _row(sequence, spec.cost)])
+        table.add([cell for sequence in cluster.finished for cell in outcome_row(sequence, spec.cost)])
         cluster.finished = []
         if log and gaps:
             gaps.add(log.take())

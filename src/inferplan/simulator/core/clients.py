@@ -104,13 +104,13 @@ def serve(cluster: Cluster, clients: Clients, measured: i64, wanted: i64) -> lis
             for sequence in cluster.finished:
                 clients.answered(sequence)
                 if 0 <= sequence.index < measured:
-                    cells += _row(sequence, cluster.replicas[sequence.replica].cost)
+                    cells += outcome_row(sequence, cluster.replicas[sequence.replica].cost)
                     wanted -= 1
             cluster.finished = []
     return cells
 
 
-def _row(sequence: Sequence, cost: StepCost) -> list[int]:
+def outcome_row(sequence: Sequence, cost: StepCost) -> list[int]:
     return [
         sequence.index,
         sequence.replica,
