@@ -35,6 +35,25 @@ def test_a_report_draws_its_charts_with_nothing_beside_it(browser, tmp_path, nam
         assert page.evaluate("document.documentElement.scrollWidth") <= PHONE["width"]
 
 
+def test_a_plans_charts_keep_long_names_and_whole_replicas_on_a_phone(browser, tmp_path):
+    load = "--input 2000 --output 2 --rate 15 --curve daily --autoscale --tier batch --kv bf16 --weights fp8"
+    load += " --speculative ngram --speculative-tokens 1 --router round-robin"
+    assert main(["plan", "llama-3.1-8b", "--on", "g6.xlarge", *load.split(), "--html", str(tmp_path / "a.html")]) == 0
+    with watched_page(browser, tmp_path.as_uri(), viewport={"width": 375, "height": 800}) as page:
+        page.goto((tmp_path / "a.html").as_uri())
+        ticks, names = (
+            page.locator("[data-chart=schedule] .ytick text"),
+            page.locator("[data-chart=options] .annotation"),
+        )
+        ticks.first.wait_for()
+        names.first.wait_for()
+        assert all(tick.isdigit() for tick in ticks.all_text_contents())
+        assert max(map(len, names.all_text_contents())) > 60
+        chart = page.locator("[data-chart=options]").bounding_box()
+        for box in (name.bounding_box() for name in names.all()):
+            assert chart["y"] <= box["y"] and box["x"] + box["width"] <= chart["x"] + chart["width"]
+
+
 def test_a_report_has_the_commands_numbers_and_the_price_credit(tmp_path, capsys):
     assert main(["estimate", *SMALL, "--json", "--html", str(tmp_path / "a.html")]) == 0
     result, text = json.loads(capsys.readouterr().out), (tmp_path / "a.html").read_text(encoding="utf-8")

@@ -1,5 +1,6 @@
 """What a plan's options cost, as expected and in the worst case."""
 
+import textwrap
 from collections.abc import Mapping
 
 from inferplan import units
@@ -7,6 +8,8 @@ from inferplan.answers.plan import Option
 from inferplan.charts.figure import GREY, INK, SURFACE, Figure, axis, colour, dots, figure, label, line, rule
 
 _ROW_HEIGHT = 46
+_LINE_HEIGHT = 16
+_LINE_LENGTH = 42  # characters that a phone has room for; Plotly wraps nothing
 
 
 def option_costs(options: Mapping[str, Option], api_usd: float | None = None) -> Figure:
@@ -35,10 +38,12 @@ def option_costs(options: Mapping[str, Option], api_usd: float | None = None) ->
             hovertext=list(map(units.usd, costs)),
         ),
     ]
-    words = {"showarrow": False, "font": {"color": INK, "size": 12}, "yanchor": "bottom"}
+    words = {"showarrow": False, "font": {"color": INK, "size": 12}, "yanchor": "bottom", "align": "left"}
+    lines = [textwrap.wrap(name, _LINE_LENGTH, break_on_hyphens=False) for name in options]
+    row_height = _ROW_HEIGHT + _LINE_HEIGHT * (max(map(len, lines)) - 1)
     names = [
-        words | {"text": label(name), "x": 0, "y": row, "xanchor": "left", "xshift": -2, "yshift": 6}
-        for row, name in enumerate(options)
+        words | {"text": label(*name), "x": 0, "y": row, "xanchor": "left", "xshift": -2, "yshift": 6}
+        for row, name in enumerate(lines)
     ]
     if api_usd:
         names.append(words | {"text": "API", "x": api_usd, "y": 1, "yref": "paper"})
@@ -46,8 +51,8 @@ def option_costs(options: Mapping[str, Option], api_usd: float | None = None) ->
     return figure(
         traces,
         axis(f"Cost {period}", range=[0, right], tickprefix="$", tickformat="~s" if right > 2000 else "", nticks=6),
-        axis(range=[len(rows) - 0.6, -0.7], visible=False),
-        height=64 + _ROW_HEIGHT * len(rows),
+        axis(range=[len(rows) - 1 + 18 / row_height, 14 / row_height - 1], visible=False),
+        height=64 + row_height * len(rows),
         margin={"l": 10, "r": 18, "t": 18 if api_usd else 2, "b": 44, "autoexpand": False},
         annotations=names,
         shapes=[rule(api_usd, INK)] if api_usd else [],

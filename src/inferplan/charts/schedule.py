@@ -1,6 +1,7 @@
 """An autoscaled fleet against its load."""
 
 from collections.abc import Callable, Sequence
+from itertools import count
 from statistics import fmean
 
 from inferplan import units
@@ -42,8 +43,13 @@ def replicas_against_load(schedule: Schedule, autoscaler: Autoscaler) -> Figure:
         line(x, ready, colour(0), "Replicas ready", line=steps, hovertext=hover),
         line([x[0], x[-1]], [most] * 2, INK, "A fixed fleet", line={"width": 1.25, "dash": "dot"}),
     ]
-    y_axis = axis("Replicas", range=[0, _ROOM * most], overlaying="y2", **({"dtick": 1} if most < 7 else {}))
+    # Left alone, Plotly puts an overlaid axis's ticks level with the other's, at fractions of a replica.
+    y_axis = axis("Replicas", range=[0, _ROOM * most], overlaying="y2", tickmode="linear", dtick=_tick(most))
     right = axis(range=[0, _ROOM * max(load)], side="right", showgrid=False, nticks=6)
     margin = {"l": 48, "r": 44, "t": 26, "b": 44, "autoexpand": False}
     x_axis = axis(title, range=[x[0], x[-1]], nticks=9)
     return figure(traces, x_axis, y_axis, 270, hovermode="x", yaxis2=right, margin=margin)
+
+
+def _tick(most: int) -> int:
+    return next(step for power in count() for each in (1, 2, 5) if most < 7 * (step := each * int(10**power)))
