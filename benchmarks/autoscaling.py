@@ -1,6 +1,7 @@
 """Checks autoscaled plans against full replays, and times a week's plan.
 
     python benchmarks/autoscaling.py holds DAY.csv    # DAY.csv and WEEK.csv are files of rates
+    python benchmarks/autoscaling.py squares          # the part of that which needs no file
     python benchmarks/autoscaling.py speed WEEK.csv
 
 A replay serves every request, with arrivals that the plan never saw and every step as slow as the margin allows.
@@ -10,29 +11,50 @@ import resource
 import sys
 import tempfile
 import time
+from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 
-from inferplan import SLO, Workload, plan, simulate
+from inferplan import SLO, Autoscaler, Workload, plan, simulate
+from inferplan.answers.plan import Option
 from inferplan.simulator.core import is_compiled
 
 REALTIME = SLO.tier("realtime")
 
 
 def holds(day: str) -> None:
-    with tempfile.TemporaryDirectory() as folder:
-        spike = Path(folder, "spike.csv")
-        rates = [4] * 6 + [12] * 2 + [4] * 4
-        spike.write_text("minute,rps\n" + "".join(f"{10 * at},{rate}\n" for at, rate in enumerate(rates)))
-        square = Workload(1000, 300, spread=0.5).with_curve(spike)
-    _check("A spike of three times, cold start 30 s", square, "g6.xlarge", 30)
+    squares()
     _check("The day", Workload(1268, 1527, spread=0.5).with_curve(day), "g6e.xlarge", None)
 
 
-def _check(title: str, load: Workload, hardware: str, cold_start_s: float | None) -> None:
+def squares() -> None:
+    """A wave of two levels gives no warning of its peak, so its plan is a fixed fleet. With a third level it scales."""
+    spike = _steps(10, [4] * 6 + [12] * 2 + [4] * 4)
+    best = _check("A spike of three times, cold start 30 s", spike, "g6.xlarge", 30)
+    assert best.autoscaler
+    print("  Had it scaled all the same:")
+    _replay(best, spike, replace(best.autoscaler, min_replicas=1))
+    _check("Square steps of two times, cold start 30 s", _steps(30, [3, 3, 6, 12, 6, 3, 3, 3]), "g6.xlarge", 30)
+
+
+def _steps(minutes: int, rates: list[int]) -> Workload:
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "steps.csv")
+        path.write_text("minute,rps\n" + "".join(f"{minutes * at},{rate}\n" for at, rate in enumerate(rates)))
+        return Workload(1000, 300, spread=0.5).with_curve(path)
+
+
+def _check(title: str, load: Workload, hardware: str, cold_start_s: float | None) -> Option:
     best = plan("llama-3.1-8b", load, REALTIME, hardware=hardware, autoscale=True, cold_start_s=cold_start_s).options[0]
     assert best.autoscaler and best.schedule
     print(f"{title}: {best.autoscaler.describe()}; ${best.cost_usd:,.0f} a month, or ${best.fixed_usd_per_month:,.0f}")
-    run = simulate(best.deployment, load.with_load(seed=7), REALTIME, autoscaler=best.autoscaler, margin=0.15)
+    _replay(best, load, best.autoscaler)
+    return best
+
+
+def _replay(best: Option, load: Workload, autoscaler: Autoscaler) -> None:
+    assert best.schedule
+    run = simulate(best.deployment, load.with_load(seed=7), REALTIME, autoscaler=autoscaler, margin=0.15)
     outcomes = run.per_request()
     met, tens = outcomes.met(REALTIME), (outcomes.arrival_s // 600).astype(int)
     worst = min(met[tens == at].mean() for at in set(tens.tolist()))
@@ -57,4 +79,5 @@ def speed(week: str) -> None:
 
 
 if __name__ == "__main__":
-    {"holds": holds, "speed": speed}[sys.argv[1]](sys.argv[2])
+    commands: dict[str, Callable[..., None]] = {"holds": holds, "squares": squares, "speed": speed}
+    commands[sys.argv[1]](*sys.argv[2:])
