@@ -73,6 +73,23 @@ def test_a_log_is_scaled_on_its_own_arrivals(planned, tmp_path):
     assert replay.replica_hours == pytest.approx(best.schedule.replica_hours, rel=0.05)
 
 
+def test_hourly_rates_cost_more_than_the_ramp_that_they_stand_for_and_say_so(planned, tmp_path):
+    (path := tmp_path / "hourly.csv").write_text("hour,rps\n0,0.3\n1,0.9\n2,1.5\n3,0.9\n")
+    hourly = plan(
+        MODEL, Workload(4000, 3, spread=0.3).with_curve(path), TARGET, autoscale=True, cold_start_s=60, **SEARCH
+    )
+    ramp = planned([round(1.5 - abs(at - 12) / 10, 1) for at in range(24)], 60)  # the same mean and peak
+    assert ramp.options[0].usd_per_month < hourly.options[0].usd_per_month
+    assert ["Finer steps" in " ".join(each.options[0].notes) for each in (hourly, ramp)] == [True, False]
+
+
+def test_only_a_fleet_that_scales_is_set_beside_a_fixed_one():
+    line = f"plan {MODEL} --on g6.xlarge --weights fp8 --kv bf16 --input 2000 --output 2 --tier batch --autoscale"
+    flat, scaled = (run(f"{line} --rate 12 {more}").text for more in ("", "--curve daily"))
+    assert " fixed " not in flat and "on average, for up to" not in flat
+    assert " fixed case " in scaled and "on average, for up to" in scaled and "0-3 h 3-6 h" in scaled
+
+
 def test_the_replay_command_runs(planned):
     best = planned(HILL, 60).options[0]
     ran = run("", *shlex.split(best.replay_command)[1:])
@@ -86,6 +103,9 @@ def test_the_replay_command_runs(planned):
         ("plan --users 5 --autoscale", "give --rate"),
         ("plan --rate 1 --curve daily --peak 2", "--peak"),
         ("plan --curve daily", "needs the mean --rate"),
+        ("plan --rate 1 --curve weekly", "'daily', 'recorded' or a file"),
+        ("plan --rate 1 --target-rate 2", "here that is --autoscale"),
+        ("simulate --rate 1 --autoscale", "here that is --target-rate"),
         ("simulate --rate 1 --min-replicas 2", "give --target-rate"),
         ("simulate --rate 1 --curve daily --steady", "cannot be --steady"),
     ],

@@ -19,6 +19,7 @@ FILES = {
     "rates": "start_s,requests_per_s\n0,1\n3600,0\n7200,4\n",
     "hours, a title and semicolons": "Our load\n\nHour;RPS\n8;1,0\n9;0\n10;4,0\n",
     "a minute's requests, out of order": "time,rpm\n2026-01-05 02:00,240\n2026-01-05 00:00,60\n2026-01-05 01:00,0\n",
+    "times of day": "time,rpm\n8:00,60\n09:00,0\n10:00,240\n",
     "a dashboard's export": '"Time","Value"\n1770000000000,1\n1770003600000,0\n1770007200000,4\n',
     "buckets by model": (
         "start_time,model,num_model_requests,input_tokens,output_tokens\n"
@@ -75,6 +76,7 @@ def test_arrivals_follow_the_shape_and_keep_the_mean(tmp_path):
         ("time_s,rps\n", "no rows"),
         ("time_s,rps\n0,1\n", "at least two times"),
         ("time,rps\n0,1\n60,2\n", "has no unit"),
+        ("time,rps\n23:00,1\n00:00,2\n", "may be on the next day"),
         ("time_s,rps\n0,1\n60,-2\n", "line 3"),
         ("time_s,rps\n0,1\n60,\n", "line 3"),
         ("time_s,rps\n0,1\n60,2\n60,3\n", "line 4: this time has a rate already"),

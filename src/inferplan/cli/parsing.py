@@ -42,6 +42,9 @@ _KNOWN_AS = {
     "--tok-s": "tps tokens-per-second",
     "--e2e-s": "latency",
     "--trace": "log",
+    "--autoscale": "autoscaling min-replicas max-replicas target-rate",
+    "--target-rate": "autoscale autoscaling",
+    "--commit": "reserved commitment",
     "--metrics": "prometheus prometheus-url metrics-url",
 }
 

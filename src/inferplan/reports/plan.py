@@ -34,6 +34,7 @@ _DECISIVE = {
     "router",
     "replica_start",
     "target_rate",
+    "coarse_curve",
     "daily_curve",
     "spare",
     "part_of_fleet",
@@ -250,7 +251,8 @@ def _assumed_by_others(listed: Mapping[str, Option]) -> Iterator[Note]:
 
 
 def _figures(best: Option) -> Iterator[Figure]:
-    yield Figure("Per hour", units.usd(best.usd_per_hour), f"for {plan_options.up_to(best)}{plan_options.gpus(best)}")
+    what = "on average, for up to" if plan_options.scales(best) else "for"
+    yield Figure("Per hour", units.usd(best.usd_per_hour), f"{what} {plan_options.gpus(best)}")
     full = f"per million output tokens; {units.usd(best.full_usd_per_m_output)} at 100% load"
     yield Figure("Token cost", units.usd(best.usd_per_m_output), full)
     if best.hours is None:

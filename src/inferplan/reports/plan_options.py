@@ -50,12 +50,12 @@ def worth_listing(options: Sequence[Option]) -> dict[int, str]:
     return {at: next(reason for reason, pick in picks.items() if pick == at) for at in sorted(set(picks.values()))}
 
 
-def up_to(option: Option) -> str:
-    return "up to " if option.autoscaler and option.autoscaler.scales else ""
+def scales(option: Option) -> bool:
+    return bool(option.autoscaler and option.autoscaler.scales)
 
 
 def fleet(option: Option) -> str:
-    if option.schedule and up_to(option):
+    if option.schedule and scales(option):
         return f"{min(option.schedule.instances):,}-{option.instances:,} x {option.instance}"
     return f"{option.instances:,} x {option.instance}"
 
@@ -123,7 +123,7 @@ def _cells(option: Option) -> list[Text]:
         _drafts(option),
         _pools(option),
         units.usd(option.cost_usd),
-        optional(option.fixed_usd_per_month, units.usd),
+        optional(option.fixed_usd_per_month, units.usd) if scales(option) else "",
         optional(option.slow_cost_usd, units.usd) or caution("misses"),
         hours(option),
         _first_token(option),

@@ -1,6 +1,7 @@
 """What an autoscaler does and saves, in a plan or a simulation."""
 
 from collections.abc import Iterator
+from itertools import pairwise
 from statistics import fmean
 
 from inferplan import units
@@ -71,12 +72,18 @@ def _table(schedule: Schedule) -> Table:
     days = round(schedule.duration_s / 86_400)
     each = -(-len(schedule.time_s) // (days if 3 <= days <= _COLUMNS else _COLUMNS))
     starts = range(0, len(schedule.time_s), each)
-    columns = {"Requests/s": schedule.rate, "Replicas": schedule.replicas, "Instances": schedule.instances}
+    columns = {"Requests/s": schedule.rate, "Replicas": schedule.replicas}
+    if max(schedule.instances) != max(schedule.replicas):  # or else the two rows would be nearly the same
+        columns["Instances"] = schedule.instances
     rows = [[name, *(units.figure(fmean(column[at : at + each])) for at in starts)] for name, column in columns.items()]
-    return Table("Means over time", ["Means from", *(_clock(schedule.time_s[at], schedule) for at in starts)], rows)
+    edges_s = [*(schedule.time_s[at] for at in starts), schedule.duration_s]
+    spans = (_span(start_s, end_s, schedule.duration_s) for start_s, end_s in pairwise(edges_s))
+    return Table("Means over time", ["On average", *spans], rows)
 
 
-def _clock(time_s: float, schedule: Schedule) -> str:
-    if schedule.duration_s > 2.5 * 86_400:
-        return f"day {1 + time_s / 86_400:.3g}"
-    return f"{time_s / 3600:.3g} h" if schedule.duration_s >= 3 * 3600 else f"{time_s / 60:.3g} min"
+def _span(start_s: float, end_s: float, whole_s: float) -> str:
+    if whole_s > 2.5 * 86_400:
+        return f"day {1 + start_s / 86_400:.3g}"
+    unit_s, unit = (3600, "h") if whole_s >= 3 * 3600 else (60, "min")
+    span = f"{start_s / unit_s:.3g}-{end_s / unit_s:.3g} {unit}"
+    return span if whole_s == 86_400 else span.replace("-", " to\n")  # other spans are too wide for one line

@@ -3,6 +3,7 @@
 import csv
 import io
 import os
+import re
 from dataclasses import dataclass, replace
 from itertools import islice
 from pathlib import Path
@@ -35,6 +36,7 @@ _RATES = {"rps": 1, "qps": 1, "requestrate": 1, "rpm": 60, "qpm": 60} | {
 }
 _VAGUE_RATES = ("rate", "value", "load")  # in a log of requests these are something else
 _CLOCKS = {"second": 1, "seconds": 1, "minute": 60, "minutes": 60, "hour": 3600, "hours": 3600}
+_TIME_OF_DAY = re.compile(r"([01]?\d|2[0-3]):\d\d")
 
 
 @dataclass(frozen=True)
@@ -59,6 +61,10 @@ def rhythm_of(source: "files.PathLike | UploadedRates", metrics: Metered | None)
         if isinstance(source, str) and source.lower() == DAILY:
             text = Path(__file__).with_name("daily.csv").read_text(encoding="utf-8")
             return replace(_read(text, "the daily shape"), stated=DAILY, notes=(_DAILY_NOTE,))
+        if isinstance(source, str) and source.isalpha() and len(source) < 20 and not Path(source).exists():
+            raise InferplanError(
+                f"there is no file {checks.quoted(source)}; a curve is {DAILY!r}, {RECORDED!r} or a file"
+            )
         rhythm = _read(files.read_text(source, limit_mib=reading.LIMIT_MIB), Path(source).name)
         return replace(rhythm, stated=os.fspath(source), path=Path(source).expanduser().absolute())
     except InferplanError as error:
@@ -156,6 +162,9 @@ def _times_s(table: Table) -> Floats:
     seconds = _CLOCKS.get(words[-1]) or (_SECONDS.get(words[-1]) if len(words) > 1 else None)
     if seconds and numerals.is_number(table.cells["time"][0]):
         return times.arrival_times(table, "s", None) * seconds
+    if "date" not in table.cells and all(_TIME_OF_DAY.fullmatch(cell.strip()) for cell in table.cells["time"]):
+        # Only in a log of requests could these be minutes and seconds.
+        table.cells["time"] = [f"{cell.strip()}:00" for cell in table.cells["time"]]
     try:
         return times.arrival_times(table, None, None)
     except InferplanError as error:

@@ -51,3 +51,4 @@ def needs_of(engine: str, autoscaler: Autoscaler) -> Iterator[str]:
         f"Install KEDA, and let the nodes scale too. Have Prometheus scrape each replica every {PERIOD_S} s with a "
         f"pod label, and change serverAddress if it is not {PROMETHEUS}. Until then the fleet stays at its largest."
     )
+    yield "If another namespace runs this model too, add a namespace label to the query, or their loads add up."

@@ -38,6 +38,7 @@ from inferplan.workloads.workload import MAX_GENERATED
 LEAST_SAVING = 0.05  # which is as near as a replay comes to the plan
 _TARGETS = tuple(1.1 * 0.93**step for step in range(22))  # times the load on a replica of the whole fleet at the peak
 _NEAR = 1.03  # a minimum moves the rule's later decisions a little, so a bill is first known only this well
+_COARSE_STEP_S = 1800
 _CAUTIONS = (1.0, 1.2, 1.5)  # times the load, until a log's replay passes
 
 
@@ -79,12 +80,13 @@ def scaled_option(pick: Pick, demand: Demand, presentation: Presentation, scalin
         return _unscaled(fixed, "Scaling does not pay, since the peak needs only the smallest fleet")
     best = min(policies, key=lambda policy: policy.usd_per_hour)
     if best.usd_per_hour > (1 - LEAST_SAVING) * option.usd_per_hour:
-        return _unscaled(fixed, _why_not(whole, swings))
+        return _with_jumps(_unscaled(fixed, _why_not(whole, swings)), scaling.workload)
     assert pick.sized is not None
     if best.fleet != pick.sized.fleet:
         option = option_of(replace(pick, sized=replace(pick.sized, fleet=best.fleet)), demand, presentation)
     replay = _replay_command(option, best.autoscaler, scaling.workload, presentation)
-    return replace(_billed(option, best), fixed_usd_per_month=fixed_usd, replay_command=replay)
+    option = replace(_billed(option, best), fixed_usd_per_month=fixed_usd, replay_command=replay)
+    return _with_jumps(option, scaling.workload)
 
 
 def _replay_command(option: Option, autoscaler: Autoscaler, workload: Workload, shown: Presentation) -> str | None:
@@ -194,6 +196,15 @@ def _billed(option: Option, policy: _Policy) -> Option:
         utilisation=min(1.0, option.utilisation / share),
         notes=(*scaling_notes(policy.autoscaler, option.deployment), lengths, *option.notes),
     )
+
+
+def _with_jumps(option: Option, workload: Workload) -> Option:
+    """Hourly means hide the ramps between them."""
+    if not workload.rhythm or workload.rhythm.step_s < _COARSE_STEP_S:
+        return option
+    step = units.duration(1000 * workload.rhythm.step_s)
+    text = f"The rate holds for {step} and then jumps, so replicas wait ready for each jump. Finer steps may cost less."
+    return replace(option, notes=(*option.notes, Note("coarse_curve", text)))
 
 
 def _unscaled(option: Option, why: str) -> Option:

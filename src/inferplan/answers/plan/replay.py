@@ -77,7 +77,7 @@ def simulate_settings(simulation: Simulation) -> dict[str, Any] | None:
         if values["draft_model"] is None:
             return None
     if listed.usd_per_hour != deployment.hardware.usd_per_hour:
-        values["usd_per_hour"] = deployment.hourly_usd
+        values["usd_per_hour"] = deployment.hourly_usd and float(f"{deployment.hourly_usd:.12g}")
     if simulation.steady != is_steady_by_default(workload):
         values["steady"] = simulation.steady
     if simulation.autoscaler:
