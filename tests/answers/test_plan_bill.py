@@ -2,10 +2,13 @@
 
 import math
 import random
+import re
+import shlex
 from statistics import fmean
 from types import SimpleNamespace
 
 import pytest
+from command_line import run
 
 from inferplan import SLO, InferplanError, Workload, plan
 from inferplan.answers.plan.commitment import Rates
@@ -171,7 +174,38 @@ def test_a_break_even_counts_on_the_autoscaler():
 def test_an_instance_with_no_such_price_stays_on_demand():
     result = quick(commit="3y", prices={"g6.xlarge": 1})
     assert (result.options[0].committed_instances, result.options[0].usd_per_hour) == (0, 1)
-    assert "unused_commit" in map(kind_of, result.warnings)
+    assert "not your own" in next(each for each in result.warnings if kind_of(each) == "unused_commit")
+    mixed = quick(commit="3y", prices={"g6.xlarge": 0.01}, hardware=["g6.xlarge", "g6e.xlarge"]).options[0]
+    assert "your own price" in next(each for each in mixed.notes if kind_of(each) == "no_commitment")
+
+
+def test_a_payment_up_front_is_not_passed_off_as_monthly():
+    line = "plan llama-3.1-8b --on g6.xlarge --weights fp8 --kv bf16 --input 100 --output 10 --rate 1 --commit"
+    monthly, upfront = (run(f"{line} {term}").text for term in ("1y", "3y"))
+    assert "is owed over 12 months" in monthly and "up front" not in monthly
+    assert f"(${term_prices('3y')['aws/g6.xlarge'].usd_per_hour * 3 * 8760:,.0f} up front)" in upfront
+    assert "owed" not in upfront
+
+
+def test_a_fleet_that_is_all_committed_to_may_as_well_be_fixed():
+    line = "plan llama-3.1-8b --on g6.xlarge --weights fp8 --kv bf16 --input 2000 --output 2 --tier batch --rate 4"
+    text = run(f"{line} --curve daily --autoscale --commit 3y --router round-robin").text
+    assert "a fixed fleet costs the same" in text
+
+
+def test_one_figure_is_no_api_price():
+    with pytest.raises(InferplanError, match="not 1 figure"):
+        api_prices((0.2,), "llama-3.1-8b")
+
+
+def test_the_replay_of_a_commitment_gives_its_bill_on_demand(tmp_path):
+    (path := tmp_path / "load.csv").write_text("minute,rps\n0,1\n10,1\n20,1.5\n30,2.2\n40,3\n50,1\n60,1\n70,1\n")
+    terms = {"autoscale": True, "cold_start_s": 30, "router": "round-robin", "discount": 0.1, "commit": "3y"}
+    (option,) = quick(Workload(6000, 2).with_curve(path), **terms).options
+    replay = run("", *shlex.split(option.replay_command)[1:], "--json").json
+    assert 730 * replay["usd_per_hour"] == pytest.approx(option.commitment.on_demand_usd_per_month, rel=0.05)
+    for command in (option.replay_command, option.simulate_command):
+        assert re.search(r"--usd-per-hour \d+\.\d{1,8} ", command)
 
 
 @pytest.mark.parametrize(

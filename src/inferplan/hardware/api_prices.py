@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
 
-from inferplan import checks, names
+from inferplan import checks, names, units
 from inferplan.errors import InferplanError
 from inferplan.hardware import catalog
 from inferplan.notes import setting
@@ -56,9 +56,9 @@ def api_prices(choice: ApiChoice, model: str) -> list[ApiPrice]:
     if isinstance(choice, str):
         return _named(choice, model)
     if not isinstance(choice, tuple | list) or len(choice) not in (2, 3):
+        given = units.plural(len(choice), "figure") if isinstance(choice, tuple | list) else checks.quoted(choice)
         raise _refusal(
-            "must be a provider, or prices for a million tokens: input, output and perhaps cached input, "
-            f"not {checks.quoted(choice)}"
+            f"must be a provider, or prices for a million tokens: input, output and perhaps cached input, not {given}"
         )
     usd_in, usd_out = checks.real("api_price", choice[0], 0, 1e6), checks.real("api_price", choice[1], 1e-6, 1e6)
     cached = checks.real("api_price", choice[2], 0, 1e6) if len(choice) == 3 else None

@@ -13,8 +13,10 @@ _TERMS = {"1y": "a year", "3y": "three years"}
 def lead(commitment: Commitment | None, usd_per_month: float, subject: str = "That") -> Iterator[str]:
     if commitment and commitment.instances:
         saving = 1 - usd_per_month / commitment.on_demand_usd_per_month
+        upfront = f" ({units.usd(commitment.total_usd)} up front)" if _is_upfront(commitment) else ""
         yield (
-            f"{subject} commits to {units.plural(commitment.instances, 'instance')} for {_TERMS[commitment.term]}, "
+            f"{subject} commits to {units.plural(commitment.instances, 'instance')} "
+            f"for {_TERMS[commitment.term]}{upfront}, "
             f"and saves {saving:.0%} against {units.usd(commitment.on_demand_usd_per_month)} on demand"
         )
     elif commitment:
@@ -34,10 +36,15 @@ def facts(commitment: Commitment | None) -> Iterator[Fact]:
         "Committed",
         f"{commitment.instances:,} at {units.usd(price)} an hour, and any others on demand at {units.usd(on_demand)}",
     )
-    owed = f"{units.usd(commitment.total_usd)} is owed over {TERM_MONTHS[commitment.term]} months, used or not"
+    when = "paid at the start, for" if _is_upfront(commitment) else "owed over"
+    owed = f"{units.usd(commitment.total_usd)} is {when} {TERM_MONTHS[commitment.term]} months, used or not"
     yield "Terms", f"{commitment.terms} ({commitment.as_of}); {owed}"
     if commitment.halved:
         yield "At half load", _halved(commitment.halved)
+
+
+def _is_upfront(commitment: Commitment) -> bool:
+    return commitment.terms.endswith("all upfront")
 
 
 def _halved(halved: Halved) -> str:

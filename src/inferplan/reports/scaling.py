@@ -20,9 +20,10 @@ def lead(plan: Plan, subject: str) -> Iterator[str]:
     best = plan.options[0]
     if best.autoscaler and best.autoscaler.scales and best.fixed_usd_per_month:
         share = 1 - best.cost_usd / best.fixed_usd_per_month
-        saving = f"{share:.0%}" if share >= 0.005 else "nothing"  # as when all its instances are committed to
-        fixed = f"a fixed fleet's {units.usd(best.fixed_usd_per_month)}"
-        yield f"{subject} scales from {best.autoscaler.describe()}, which saves {saving} of {fixed}"
+        saving = f"which saves {share:.0%} of a fixed fleet's {units.usd(best.fixed_usd_per_month)}"
+        if share < 0.005:
+            saving = "but with the commitment a fixed fleet costs the same, and is simpler"
+        yield f"{subject} scales from {best.autoscaler.describe()}, {saving}"
     elif best.autoscaler:
         yield from (note for note in best.notes if kind_of(note) == "not_scaled")
     elif plan.workload.rhythm and plan.peak >= _WORTH_TRYING and best.instances > 1:
@@ -33,7 +34,8 @@ def of_an_option(option: Option) -> Iterator[Section]:
     if option.autoscaler and option.schedule and option.autoscaler.scales:
         blocks = _blocks(option.autoscaler, option.schedule)
         if option.replay_command:
-            blocks.append(Command("Replay all of it with", option.replay_command))
+            prices = ", at prices on demand," if option.committed_instances else ""
+            blocks.append(Command(f"Replay all of it{prices} with", option.replay_command))
         yield Section("Replicas against the load", blocks)
 
 

@@ -5,7 +5,7 @@ No queue lasts then, so the rule sees just the arrivals, and is run on their cou
 """
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -48,6 +48,7 @@ class Scaling:
 
     workload: Workload  # over its whole time
     cold_start_s: float | None
+    on_demand: Mapping[str, float]  # USD an hour, of the instances that are priced as committed to
 
 
 @dataclass(frozen=True, eq=False)
@@ -84,15 +85,20 @@ def scaled_option(pick: Pick, demand: Demand, presentation: Presentation, scalin
     assert pick.sized is not None
     if best.fleet != pick.sized.fleet:
         option = option_of(replace(pick, sized=replace(pick.sized, fleet=best.fleet)), demand, presentation)
-    replay = _replay_command(option, best.autoscaler, scaling.workload, presentation)
+    replay = _replay_command(option, best.autoscaler, scaling, presentation)
     option = replace(_billed(option, best), fixed_usd_per_month=fixed_usd, replay_command=replay)
     return _with_jumps(option, scaling.workload)
 
 
-def _replay_command(option: Option, autoscaler: Autoscaler, workload: Workload, shown: Presentation) -> str | None:
+def _replay_command(option: Option, autoscaler: Autoscaler, scaling: Scaling, shown: Presentation) -> str | None:
+    """A simulation has one price and pays only for what runs, so it can confirm only the bill on demand."""
+    workload, deployment = scaling.workload, option.deployment
     if workload.count > MAX_GENERATED or autoscaler.max_replicas > MAX_REPLICAS:
         return None
-    run = replace(option.simulation, deployment=option.deployment, workload=workload, autoscaler=autoscaler)
+    if usd := scaling.on_demand.get(option.instance):
+        hardware = replace(deployment.hardware, usd_per_hour=usd)
+        deployment = deployment.replace(hardware=hardware, memory_gb=deployment.memory_gb)
+    run = replace(option.simulation, deployment=deployment, workload=workload, autoscaler=autoscaler)
     return simulate_command(run, shown.model, shown.profile)
 
 

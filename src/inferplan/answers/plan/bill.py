@@ -12,7 +12,7 @@ from inferplan.answers.plan.market import Market
 from inferplan.answers.plan.results import Option, Plan
 from inferplan.answers.plan.staircase import Step
 from inferplan.hardware.api_prices import ApiPrice, hosts_of
-from inferplan.notes import Note
+from inferplan.notes import Note, kind_of
 from inferplan.workloads import Workload
 
 
@@ -38,6 +38,8 @@ def with_commitments(plan: Plan, replanner: Replanner) -> Plan:
     def committed(option: Option) -> Option:
         if (rates := market.rates.get(option.instance)) is None:
             text = f"No {market.commit} price is known for {option.instance}, so it is on demand."
+            if kind_of(option.price_note) == "own_price":
+                text = f"{option.instance} is at your own price, with no commitment."
             return replace(option, notes=(*option.notes, Note("no_commitment", text)))
         smaller = replanner.like(option, half)
         return replace(option, commitment=commitment_of(rates, _usage(option), _usage(smaller) if smaller else None))

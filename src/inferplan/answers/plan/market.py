@@ -154,8 +154,10 @@ def _unused(machines: list[Hardware], unsold: list[str], discount: float, no_ter
     if discount and all(map(_has_own_price, machines)):
         yield Note("unused_discount", f"{setting('discount')} has no effect: it is off list prices, not your own.")
     if no_terms:
-        text = "has no effect: such prices are known only for listed instances of aws, azure and gcp, and not for all"
-        yield Note("unused_commit", f"{setting('commit')} {text}.")
+        why = "such prices are known only for listed instances of aws, azure and gcp, and not for all"
+        if all(map(_has_own_price, machines)):
+            why = "it replaces list prices, not your own"
+        yield Note("unused_commit", f"{setting('commit')} has no effect: {why}.")
 
 
 def _doubts(own_prices: dict[str, float], machines: list[Hardware]) -> Iterator[Note]:

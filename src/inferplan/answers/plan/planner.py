@@ -165,7 +165,8 @@ class Planner:
         rivals = {each: rival for each in picks if isinstance(each, Pooled) and (rival := found.rival_of(each))}
         picks = list(dict.fromkeys([*picks, *rivals.values()]))
         calls = [(each, demand, self.presentation) for each in picks]
-        scaled = partial(scaled_option, scaling=Scaling(self.workload, self.cold_start_s))
+        on_demand = {label: rates.on_demand for label, rates in self.market.rates.items()}
+        scaled = partial(scaled_option, scaling=Scaling(self.workload, self.cold_start_s, on_demand))
         task: Callable[..., Option] = scaled if self.autoscale else option_of
         options = self.runner.run(task, calls, len(calls), "Simulating the options without the margin")
         made = {pick: as_committed(each, self.market) for pick, each in zip(picks, options, strict=True)}
