@@ -40,7 +40,7 @@ MIB = 2**20
         ("simulate", {"compare": "routers"}, "replicas", "several replicas"),
         ("simulate", {"trace": "0123/gone.csv"}, "trace", "choose the file again"),
         ("plan", {}, "requests", "give the load"),
-        ("plan", {"rate": "1", "api_price": "cheap"}, "api_price", "not a price"),
+        ("plan", {"rate": "1", "api_price": "cheap"}, "api_price", "its known hosts are"),
         ("plan", {"rate": "1", "tier": "all", "tok_s": "9"}, "tier", "their own limits"),
     ],
 )
