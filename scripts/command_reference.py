@@ -12,29 +12,32 @@ from pathlib import Path
 from inferplan import files
 from inferplan.cli.app import COMMANDS
 from inferplan.cli.parsing import help_of, panel_of, settings_of
-from inferplan.settings import SETTINGS
+from inferplan.settings import GROUP_TITLES, SETTINGS
 
 PAGE = Path(__file__).resolve().parents[1] / "docs" / "commands.md"
 GUIDES = {"cache": "caching.md", "list": "local.md", "ui": "web.md", "drift": "mock.md#drift"}
 # A flag that fewer commands take is described under each of them.
 SHARED_BY = 3
+# Most commands take all of these groups, so one link stands for them.
+DEPLOYMENT_GROUPS = ("command", "hardware", "engine", "layout", "pools", "limits", "speculation", "local")
+DEPLOYMENT = [*(GROUP_TITLES[group] for group in DEPLOYMENT_GROUPS), "vLLM"]
 
 OPENING = """\
 <!-- Written by scripts/command_reference.py. -->
 # Commands
 
-`inferplan COMMAND --help` prints a command's part of this page. A flag is the [library](library.md)'s argument with
-dashes, or vLLM's name for it.
-`MODEL` is a catalog name, Hugging Face id, folder, config.json or .gguf file.
-
 {commands}
+
+`inferplan COMMAND --help` prints a command's part of this page, with examples. A flag is the [library](library.md)'s
+argument with dashes, or vLLM's name for it.
+`MODEL` is a catalog name, Hugging Face id, folder, config.json or .gguf file.
 
 ## Exit status and output
 
 | Status | Meaning |
 |---|---|
 | 0 | Answered |
-| 1 | The answer is no: it does not fit, the target is missed, there is no plan, nothing was found, or there is drift |
+| 1 | The answer is no. Each command says when |
 | 2 | Bad input, or an output that cannot be written or would replace an input. One line on stderr names the cause |
 | 130, 141 | Interrupted; the pipe was closed |
 
@@ -50,49 +53,48 @@ def page():
     functions = {name: import_module(f"inferplan.cli.{name}").command for name in COMMANDS}
     parameters = {name: settings_of(name) for name in COMMANDS}
     uses = Counter(row(item) for items in parameters.values() for item in items if item.flags)
-    shared = defaultdict(dict)
+    shared, placed = defaultdict(dict), set()
     for item in (item for items in sorted(parameters.values(), key=len, reverse=True) for item in items):
-        if uses[row(item)] >= SHARED_BY:
+        if uses[row(item)] >= SHARED_BY and row(item) not in placed:
             shared[panel_of(item)][row(item)] = item
-    rows = [(f"[`{name}`](#{name})", text, guide(name)) for name, text in COMMANDS.items()]
-    parts = [OPENING.format(commands=table(("Command", "What it does", "Guide"), rows)).rstrip()]
+            placed.add(row(item))
+    parts = [OPENING.format(commands=", ".join(f"[`{name}`](#{name})" for name in COMMANDS)).rstrip()]
     for name, function in functions.items():
-        parts += [f"## {name}", *description(function), *flags_of(parameters[name], shared)]
-    parts.append("## Shared flags")
-    for panel, items in shared.items():
-        parts += [f"### {panel}", table(("Flag", "Meaning"), items)]
+        guide = GUIDES.get(name, f"{name}.md")
+        parts += [f"## {name}", f"{description(function)} [Guide]({guide}).", *flags_of(parameters[name], shared)]
+    others = [panel for panel in shared if panel not in DEPLOYMENT]
+    for title, panels in (("Deployment flags", DEPLOYMENT), ("Other shared flags", others)):
+        parts.append(f"## {title}")
+        for panel in panels:
+            parts += [f"### {panel}", table(("Flag", "Meaning"), shared[panel])]
     return "\n\n".join(parts) + "\n"
 
 
-def guide(name):
-    target = GUIDES.get(name, f"{name}.md")
-    return f"[{target.partition('#')[0]}]({target})"
-
-
 def description(function):
-    for paragraph in inspect.getdoc(function).split("\n\n"):
-        if paragraph.startswith((" ", "inferplan ")):
-            yield "```sh\n" + inspect.cleandoc(f"\n{paragraph}") + "\n```"
-        else:
-            yield marked_up(paragraph)
+    """Its help without the examples, since its guide has those."""
+    paragraphs = inspect.getdoc(function).split("\n\n")
+    return marked_up("\n".join(text for text in paragraphs if not text.startswith((" ", "inferplan "))))
 
 
 def flags_of(items, shared):
     """A table of the command's own arguments and flags, then links to the shared ones that it takes."""
     described = [item for item in items if item != SETTINGS["model"]]  # the opening has that one
-    if own := [row(item) for item in described if row(item) not in shared.get(panel_of(item), ())]:
+    if own := [row(item) for item in described if not any(row(item) in members for members in shared.values())]:
         yield table(("Flag", "Meaning"), sorted(own, key=lambda cells: cells[0].startswith("`-")))
-    taken = {row(item) for item in items}
-    groups = []
-    for panel, members in shared.items():
-        has = [f"`{item.flags[0]}`" for cells, item in members.items() if cells in taken]
-        lacks = [f"`{item.flags[0]}`" for cells, item in members.items() if cells not in taken]
-        if has:
-            some = f"only {', '.join(has)}" if len(has) <= len(lacks) else f"not {', '.join(lacks)}"
-            anchor = re.sub(r"[^\w-]", "", panel.lower().replace(" ", "-"))
-            groups.append(f"[{panel}](#{anchor})" + (f" ({some})" if lacks else ""))
-    if groups:
-        yield f"Shared flags: {'; '.join(groups)}."
+    taken, groups = {row(item) for item in items}, shared
+    if all(taken & shared[panel].keys() for panel in DEPLOYMENT):
+        deployment = {cells: item for panel in DEPLOYMENT for cells, item in shared[panel].items()}
+        groups = {"Deployment flags": deployment} | {key: shared[key] for key in shared if key not in DEPLOYMENT}
+    if links := [link(title, members, taken) for title, members in groups.items() if taken & members.keys()]:
+        yield f"Also: {'; '.join(links)}."
+
+
+def link(title, members, taken):
+    has = [f"`{item.flags[0]}`" for cells, item in members.items() if cells in taken]
+    lacks = [f"`{item.flags[0]}`" for cells, item in members.items() if cells not in taken]
+    some = f"only {', '.join(has)}" if len(has) <= len(lacks) else f"not {', '.join(lacks)}"
+    anchor = re.sub(r"[^\w-]", "", title.lower().replace(" ", "-"))
+    return f"[{title}](#{anchor})" + (f" ({some})" if lacks else "")
 
 
 def row(item):

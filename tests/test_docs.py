@@ -13,6 +13,7 @@ import shlex
 import shutil
 import subprocess
 import sys
+from importlib import import_module
 from pathlib import Path
 from urllib.parse import unquote
 
@@ -88,14 +89,23 @@ def test_the_examples_run(page, tmp_path, monkeypatch):
             run_python(body, page)
 
 
+def check_flags(body):
+    for line in lines_of(body):
+        if call := re.match(r"\s*(?:\S*/)?inferplan ([a-z]\S*)([^|&;#]*)", line):
+            assert call[1] in COMMANDS, line
+            known = {"--help", *(flag for item in settings_of(call[1]) for flag in item.flags)}
+            assert set(re.findall(r"(?<=\s)--[\w-]+", call[2])) <= known, line
+
+
 @each_page
 def test_commands_that_are_not_run_have_real_flags(page):
     for _, body in blocks(page, "sh"):
-        for line in lines_of(body):
-            if call := re.match(r"\s*(?:\S*/)?inferplan ([a-z]\S*)([^|&;#]*)", line):
-                assert call[1] in COMMANDS, line
-                known = {"--help", *(flag for item in settings_of(call[1]) for flag in item.flags)}
-                assert set(re.findall(r"(?<=\s)--[\w-]+", call[2])) <= known, line
+        check_flags(body)
+
+
+@pytest.mark.parametrize("name", COMMANDS)
+def test_the_examples_in_the_help_have_real_flags(name):
+    check_flags(inspect.getdoc(import_module(f"inferplan.cli.{name}").command))
 
 
 def anchors(page):
