@@ -1,6 +1,5 @@
 """Asking a server, and keeping the user's key out of whatever comes back."""
 
-import ipaddress
 import json
 import re
 import time
@@ -9,14 +8,13 @@ import urllib.request
 from dataclasses import dataclass
 from http.client import HTTPException
 from typing import Any, NamedTuple
-from urllib.parse import urlsplit
 
 from inferplan.errors import InferplanError
 from inferplan.mock.drift.probes import Probe
-from inferplan.notes import setting
+from inferplan.mock.remote import DONE as DONE
+from inferplan.mock.remote import EventReader, base_url, is_loopback
 from inferplan.units import MIB
 
-DONE = "[DONE]"
 _TIMEOUT_S = 120
 _MAX_DEPTH = 100
 _KEY_PART = 6  # this many characters of a key in a row count as the key, since servers quote its two ends
@@ -68,7 +66,7 @@ class Client:
         opener.add_handler(urllib.request.HTTPHandler())
         if self.url.startswith("https"):
             opener.add_handler(urllib.request.HTTPSHandler())
-        if not _is_loopback(urlsplit(self.url).hostname or ""):
+        if not is_loopback(self.url):
             opener.add_handler(urllib.request.ProxyHandler())
         try:
             with opener.open(
@@ -94,13 +92,11 @@ class Client:
         return data.decode("utf-8", "replace")
 
     def _events(self, text: str) -> list[Event]:
-        events = []
-        for block in text.replace("\r\n", "\n").split("\n\n"):
-            lines = [line.partition(":") for line in block.split("\n")]
-            names = [self._scrubbed(value.strip()) for field, _, value in lines if field == "event"]
-            if data := "\n".join(value.strip() for field, _, value in lines if field == "data"):
-                events.append(Event(names[-1] if names else None, DONE if data == DONE else self._parsed(data)))
-        return events
+        reader = EventReader()
+        return [
+            Event(self._scrubbed(name), DONE if data == DONE else self._parsed(data))
+            for name, data in (*reader.feed(text.encode()), *reader.end())
+        ]
 
     def _parsed(self, text: str) -> Any:
         try:
@@ -134,25 +130,7 @@ def shown(text: str, most: int = 40) -> str:
 
 
 def client_for(url: str, key: str | None) -> Client:
-    """The address is never quoted in a refusal, since a faulty one may hold a key."""
-    try:
-        parts = urlsplit(url.strip())
-        valid = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
-    except ValueError:
-        valid = False
-    if not valid or not re.fullmatch(r"[!-~]+", url.strip()):
-        message = f"{setting('against')} must be an address such as http://127.0.0.1:8080"
-        raise InferplanError(message, argument="against")
-    if "@" in parts.netloc or parts.query or parts.fragment:
-        message = f"{setting('against')} must be an address without a user, a password or a query"
-        raise InferplanError(message, argument="against")
+    url = base_url(url, "against")
     if key is not None and not re.fullmatch(r"[!-~]+", key):
         raise InferplanError("the key is empty, or holds a space or a character that a header cannot")
-    return Client(f"{parts.scheme}://{parts.netloc}{parts.path.rstrip('/').removesuffix('/v1')}", key)
-
-
-def _is_loopback(host: str) -> bool:
-    try:
-        return ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return host == "localhost"
+    return Client(url, key)
