@@ -1,12 +1,13 @@
 """How a deployment behaves under a workload."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from inferplan import checks, settings, units
+from inferplan import checks, settings
+from inferplan.answers import run_notes
 from inferplan.answers.break_even import SameLoad, doubts, gain_note
 from inferplan.answers.evidence import Evidence, evidence_for
 from inferplan.answers.pool_loads import PoolLoads, pool_loads
@@ -14,19 +15,18 @@ from inferplan.answers.scaling import packing_of, scaled, scaling_notes
 from inferplan.deployment import Deployment
 from inferplan.errors import InferplanError
 from inferplan.files import PathLike, check_outputs
-from inferplan.notes import Note, kind_of, setting
+from inferplan.notes import kind_of, setting
 from inferplan.physics import Started, start
 from inferplan.records import Result
 from inferplan.simulator.autoscaler import Autoscaler, Schedule
 from inferplan.simulator.core.readings import StepRun
-from inferplan.simulator.core.sequence import CAUSES, PAST_BUDGET, PAST_CONTEXT, PAST_POOL
 from inferplan.simulator.fleet import MAX_REPLICAS, FleetRun, run_fleet
 from inferplan.simulator.hand_offs import HandOffs
 from inferplan.simulator.load import Load, cold_load, steady_load
 from inferplan.simulator.metrics import Latency, duration_s, gap_latency, latency_of
 from inferplan.simulator.outcomes import Outcomes
 from inferplan.simulator.scaled_fleet import run_scaled
-from inferplan.trials.overload import Overload, overload_of, served_request
+from inferplan.trials.overload import overload_of, served_request
 from inferplan.workloads import SLO, Request, Workload
 from inferplan.workloads.workload import MAX_GENERATED
 
@@ -35,8 +35,6 @@ if TYPE_CHECKING:
     from inferplan.answers.observed import RealityCheck
 
 MAX_PREFILL_STEPS = 50_000_000
-_LONG_WAIT_MS = 1000
-_LEAST_LIFETIMES = 3  # arrivals should last this many times a request's life, for a run to near its steady state
 
 
 @dataclass(frozen=True)
@@ -292,13 +290,13 @@ def _summary(setup: _Setup, started: Started, run: FleetRun, slo: SLO | None) ->
     evidence = evidence_for(deployment, workload.input_tokens + workload.output_tokens / 2, open_loop=open_loop)
     ranging = _paced(evidence, completed) if open_loop and not overload else evidence
 
-    warnings = [_overloaded(overload, workload.rate or 0, completed * per_s)] if overload else []
-    warnings += (*_rejections(outcomes, started), *_saturation(outcomes))
+    warnings = [run_notes.overloaded(overload, workload.rate or 0, completed * per_s)] if overload else []
+    warnings += (*run_notes.rejections(outcomes, started), *run_notes.saturation(outcomes))
     if deployment.speculation and completed:
         warnings += doubts(_same_load(started, workload, outcomes, run, bool(overload)).speed_up(), "at this load")
     if open_loop and not overload and e2e and ttft and queue:
-        warnings += _bursts(queue, ttft)
-        warnings += () if run.steady else _short_run(outcomes, e2e)
+        warnings += run_notes.bursts(queue, ttft)
+        warnings += () if run.steady else run_notes.short_run(outcomes, e2e)
     return Simulation(
         deployment=deployment,
         workload=workload,
@@ -332,8 +330,8 @@ def _summary(setup: _Setup, started: Started, run: FleetRun, slo: SLO | None) ->
             *started.notes,
             *(steady_notes(workload) if run.steady else workload.notes),
             *started.reuse.notes,
-            *_start(run, workload),
-            *_margin(setup),
+            *run_notes.opening(run, workload),
+            *run_notes.margin(setup.slowdown),
             *(scaling_notes(setup.autoscaler, deployment) if setup.autoscaler else ()),
         ),
         warnings=(
@@ -374,80 +372,3 @@ def _ranges(
     if usd_per_m is not None:
         ranges["usd_per_m_output"] = evidence.range("usd", usd_per_m)
     return ranges
-
-
-def _start(run: FleetRun, workload: Workload) -> Iterator[Note]:
-    if run.steady:
-        caches = " and warm caches" if workload.has_sharing and not workload.is_trace else ""
-        pauses = " Users pause for random times." if workload.users and workload.think_s else ""
-        yield Note("steady", f"This is steady service: the run opens with requests under way{caches}.{pauses}")
-    elif workload.users and workload.think_s:
-        yield Note(
-            "in_step",
-            "Users start together and all pause for the same time, as in a benchmark tool, so they stay in step. "
-            f"For real users, leave {setting('steady')} unset.",
-        )
-
-
-def _margin(setup: _Setup) -> Iterator[Note]:
-    if setup.slowdown != 1:
-        yield Note("margin", f"Every step is {setup.slowdown - 1:.0%} slower than predicted ({setting('margin')}).")
-
-
-def _overloaded(overload: Overload, rate: float, served_per_s: float) -> Note:
-    arrive = f"Overloaded: {units.figure(rate)} requests arrive a second and"
-    if overload.waits_ms:
-        middle, last = map(units.duration, overload.waits_ms)
-        return Note(
-            "overloaded",
-            f"{arrive} {units.figure(served_per_s)} are served. The wait in the queue grew from {middle} in the middle "
-            f"of the run to {last} at its end, and would keep growing.",
-        )
-    return Note(
-        "overloaded",
-        f"{arrive} at most about {units.figure(overload.capacity_per_s or 0)} can be served. A longer run would have "
-        "longer latencies.",
-    )
-
-
-def _rejections(outcomes: Outcomes, started: Started) -> Iterator[Note]:
-    limits = (started.prefill or started).limits.of_a_rank
-    context = setting("max_model_len")
-    budget = setting("prefill_batched_tokens" if started.prefill else "max_batched_tokens")
-    reasons = {
-        PAST_CONTEXT: f"prompt and answer together pass the context of {limits.max_model_len:,} tokens ({context})",
-        PAST_POOL: "the KV pool could not hold prompt and answer even if it were empty",
-        PAST_BUDGET: f"the prompt passes the {limits.max_batched_tokens:,} tokens of one step ({budget})",
-    }
-    counts = np.bincount(outcomes.cause, minlength=len(CAUSES)).tolist()
-    for cause, count in zip(CAUSES, counts, strict=True):
-        if cause and count:
-            yield Note("rejected", f"Rejected {count:,} of {units.plural(len(outcomes), 'request')}: {reasons[cause]}.")
-
-
-def _saturation(outcomes: Outcomes) -> Iterator[Note]:
-    if count := int(np.count_nonzero(outcomes.preemptions)):
-        yield Note(
-            "preempted",
-            f"The KV pool filled, and {units.plural(count, 'request')} had to be preempted. Every latency then depends "
-            f"on the pool's exact size: give {setting('kv_tokens')} from the server's start-up log if you have it.",
-        )
-
-
-def _bursts(queue: Latency, ttft: Latency) -> Iterator[Note]:
-    if queue.p90 > max(_LONG_WAIT_MS, 10 * (ttft.mean - queue.mean)):
-        yield Note(
-            "bursts",
-            f"At times requests arrive faster than they are served: one in ten waits {units.duration(queue.p90)} "
-            "or more in the queue.",
-        )
-
-
-def _short_run(outcomes: Outcomes, e2e: Latency) -> Iterator[Note]:
-    arrivals_ms = float(outcomes.arrival_ps.max()) / units.PS_PER_MS
-    if arrivals_ms < _LEAST_LIFETIMES * e2e.mean:
-        yield Note(
-            "short_run",
-            f"Requests arrive for only {units.duration(arrivals_ms)}, and one takes {units.duration(e2e.mean)}. "
-            "That is too short to show whether this rate can be kept up: simulate more requests.",
-        )
