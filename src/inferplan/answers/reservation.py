@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from inferplan.answers.speed import BatchTrial, try_out
-from inferplan.deployment.deployment import MAX_SEQUENCES
+from inferplan.deployment import MAX_SEQUENCES
 from inferplan.physics import Started
 from inferplan.records import Record
 

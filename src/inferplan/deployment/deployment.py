@@ -1,24 +1,18 @@
 """A model on hardware under an engine, with every setting checked."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cached_property, partial
 from inspect import Parameter, Signature
 from typing import Any
 
 from inferplan import settings, units
-from inferplan.deployment import prefill
+from inferplan.deployment import caveats, prefill
+from inferplan.deployment.engine_settings import check_engine_settings
 from inferplan.deployment.layer_counts import LayerCounts, count_layers
 from inferplan.deployment.layout import Layout, choose_layout, cuts_blocks, gpus_per_machine
 from inferplan.deployment.origin import Origin
 from inferplan.deployment.placement import Replicas, machines_for
-from inferplan.deployment.speculation import (
-    Speculation,
-    acceptance_note,
-    choose_speculation,
-    draft_warnings,
-    load_draft_model,
-)
+from inferplan.deployment.speculation import Speculation, choose_speculation, load_draft_model
 from inferplan.deployment.stack import Stack, check_layout, choose_stack
 from inferplan.engines.checkpoints import has_fp8_blocks
 from inferplan.errors import InferplanError
@@ -34,7 +28,6 @@ from inferplan.records import Record
 
 DEFAULTS = {each.key: each.default for each in settings.DEPLOYMENT}
 BATCHING, REUSE, ROUTERS = (each.choices for each in settings.pick("batching", "reuse", "router"))
-MAX_SEQUENCES = 100_000
 
 _OF_THE_STACK = ("engine", "engine_version", "backend", "weights", "kv", "flash_attention", "speculative")
 _OF_THE_LAYOUT = ("tp", "pp", "ep", "attention_dp", "replicas")
@@ -159,7 +152,7 @@ class Deployment(Record):
             _speculation=speculation,
             _prefill=None,
         )
-        self._check_engine_settings()
+        check_engine_settings(self)
         if self.prefill_replicas:
             self._add_prefill_pool()
         else:
@@ -354,18 +347,12 @@ class Deployment(Record):
     @property
     def notes(self) -> tuple[str, ...]:
         """What was assumed where the user was silent."""
-        own = (*self._machine_notes(), *self._speculation_notes())
-        theirs = self._prefill.hardware.notes if self._prefill else ()
-        return tuple(dict.fromkeys((*self.model.notes, *self.hardware.notes, *theirs, *self._stack.notes, *own)))
+        return caveats.notes_of(self)
 
     @property
     def warnings(self) -> tuple[str, ...]:
         """Reasons to doubt an answer."""
-        misuse = self.profile.warnings_for(self.hardware.name, *self.calibrated_as) if self.profile else ()
-        misuse += self._origin.warnings_for(self) if self._origin else ()
-        own = (*self._layout_warnings(), *self._network_warnings(), *self._speculation_warnings())
-        theirs = (*self._prefill.stack.warnings, *self._prefill._layout_warnings()) if self._prefill else ()
-        return tuple(dict.fromkeys((*self.model.warnings, *self._stack.warnings, *own, *theirs, *misuse)))
+        return caveats.warnings_of(self)
 
     @property
     def setup(self) -> str:
@@ -403,101 +390,6 @@ class Deployment(Record):
         shown |= {"prefill_hardware": self.prefill_hardware.label} if self.prefill_hardware else {}
         stated = "".join(f", {name}={value!r}" for name, value in shown.items())
         return f"Deployment({self.model.name!r}, {self.hardware.label!r}{stated})"
-
-    def _machine_notes(self) -> Iterator[Note]:
-        hardware, each = self.hardware, gpus_per_machine(self.hardware, self._stack.engine)
-        if hardware.count and each < hardware.count:
-            text = f"{hardware.label} is taken as {hardware.machines} machines of {each}"
-            yield Note("machines", f"{text}; a hardware file can describe a larger one.")
-        elif hardware.count is None and self.machines_per_replica > 1:
-            yield Note("machines", f"A replica spans {self.machines_per_replica} machines of {each}.")
-        yield from (each.note() for each in self._networks() if each.basis != "unknown")
-        # A price of the user's own may be for the GPUs in use alone.
-        if self.usd_per_hour is None and (idle := self.paid_gpus - self.gpus):
-            yield Note("idle_gpus", f"The layout leaves {units.plural(idle, 'GPU')} idle but paid for.")
-
-    def _networks(self) -> list[Topology]:
-        """Those that this deployment's speed depends on."""
-        pools = filter(None, (self, self._prefill))
-        return [pool.topology for pool in pools if pool.spans_network or self.hands_off_over_network]
-
-    def _network_warnings(self) -> Iterator[Note]:
-        yield from (each.note() for each in self._networks() if each.basis == "unknown")
-        if self.network_gb_s and not self._networks():
-            yield Note("unused_network", f"Nothing crosses the network, so {setting('network_gb_s')} has no effect.")
-
-    def _speculation_notes(self) -> Iterator[str]:
-        if self._speculation is None:
-            return
-        quirks, title = self._stack.quirks, self._stack.engine.title
-        if self.draft_model:
-            yield from self.draft_model.notes
-        if "acceptance_length" not in self.stated:
-            yield acceptance_note(self._speculation, self.text_kind)
-        if quirks.default_requests and not self.max_num_seqs:
-            text = f"When it speculates, {title} runs at most {quirks.default_requests} requests at once"
-            yield Note("speculation_limit", f"{text}; {setting('max_num_seqs')} lifts that.")
-        if quirks.one_at_a_time:
-            yield Note("speculation_limit", f"With a draft model, {title} serves one request at a time.")
-
-    def _speculation_warnings(self) -> Iterator[str]:
-        if self.draft_model:
-            yield from draft_warnings(self.model, self.draft_model)
-        if self.async_scheduling and self._stack.quirks.stops_overlap:
-            text = f"{self._stack.engine.title} {self.engine_version} usually turns {setting('async_scheduling')} off"
-            yield Note("doubtful_overlap", f"{text} with {setting('speculative', self.speculative)}.")
-
-    def _layout_warnings(self) -> list[Note]:
-        if not self.cuts_own_blocks:
-            return []
-        remedy = f"set {setting('ep')}, or " if self.layer_counts.expert_layers else ""
-        text = "This layout cuts through the checkpoint's FP8 blocks of 128, so it may not load"
-        return [Note("cuts_blocks", f"{text}: {remedy}lower {setting('tp')}.")]
-
-    def _check_engine_settings(self) -> None:
-        engine = self._stack.engine
-        offload = [name for name in ("gpu_layers", "cpu_moe_layers") if name in self.stated]
-        if offload and not engine.offloads:
-            raise InferplanError(
-                f"{setting(offload[0])} is a setting of llama.cpp, not of {engine.title}", argument=offload[0]
-            )
-        if self.micro_batch is not None and not engine.local:
-            raise InferplanError(
-                f"{setting('micro_batch')} is a setting of llama.cpp and MLX; "
-                f"{engine.title} has {setting('max_batched_tokens')}",
-                argument="micro_batch",
-            )
-        if self.async_scheduling is not None and engine.local:
-            raise InferplanError(
-                f"{setting('async_scheduling')} is a setting of vLLM, SGLang and TensorRT-LLM, not of {engine.title}",
-                argument="async_scheduling",
-            )
-        if self.async_scheduling and self.pp > 1 and not engine.overlaps_pipelines:
-            raise InferplanError(
-                f"{engine.title} {engine.version} cannot have {setting('async_scheduling')} "
-                f"with {setting('pp', self.pp)}",
-                argument="async_scheduling",
-            )
-        if self.speculative_tokens and (self.max_batched_tokens or units.MAX_TOKENS) <= self.speculative_tokens:
-            raise InferplanError(
-                f"{setting('max_batched_tokens')} must be at least {self.speculative_tokens + 1}, to verify a round "
-                f"of {setting('speculative_tokens', self.speculative_tokens)}",
-                argument="max_batched_tokens",
-            )
-        if (self.max_num_seqs or 1) > (engine.most_sequences or MAX_SEQUENCES):
-            raise InferplanError(
-                f"{engine.title} has at most {engine.most_sequences} slots; lower {setting('max_num_seqs')}, or add "
-                f"{setting('replicas')}",
-                argument="max_num_seqs",
-            )
-        if not self.flash_attention and not engine.local:
-            raise InferplanError(f"{engine.title} always uses flash attention", argument="flash_attention")
-        if self.cpu_moe_layers and not any(layer.experts for layer in self.model.layers):
-            raise InferplanError(
-                f"{setting('cpu_moe_layers')} needs a model with experts, and {self.model.name} has none; "
-                f"use {setting('gpu_layers')}",
-                argument="cpu_moe_layers",
-            )
 
 
 # For help(), notebooks and editors, which would otherwise show only **arguments.
