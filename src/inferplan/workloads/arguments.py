@@ -9,6 +9,7 @@ from inferplan.errors import InferplanError
 from inferplan.notes import setting
 
 MIN_RATE, MAX_RATE = settings.SETTINGS["rate"].limits or (0, math.inf)
+OF_THE_LOAD = ("rate", "users", "requests", "think_s", "seed")  # these go with requests from any source
 _DEFAULT_POOL = 1000
 _LOADS = ("users", "rate", "requests")
 

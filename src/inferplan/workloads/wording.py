@@ -1,5 +1,7 @@
 """A workload in words."""
 
+from collections.abc import Iterable
+
 from inferplan import units
 from inferplan.notes import Note, setting
 from inferplan.workloads.arrivals import Arrivals
@@ -80,6 +82,23 @@ def count_notes(count: int, logged: int) -> list[Note]:
         return [Note("trace_sampled", f"{count:,} of the trace's {logged:,} requests are used.")]
     text = f"The trace's {units.plural(logged, 'request')} repeat, with new text, to make {count:,}."
     return [Note("trace_repeated", text)] if count > logged else []
+
+
+def unused_warnings(
+    given: Iterable[str], arrivals: Arrivals, *, is_replay: bool, has_chats: bool, documents: int
+) -> list[Note]:
+    """Of the arguments that were given, those that have no effect."""
+    at_rate = f"it shapes arrivals at a {setting('rate')}"
+    reasons = {
+        "think_s": arrivals.users is None and f"it is the pause of {setting('users')}, and none are given",
+        "burstiness": "the trace has its own arrival times" if is_replay else arrivals.rate is None and at_rate,
+        "turn_gap_s": not (arrivals.rate and has_chats)
+        and f"it spaces the {setting('turns')} of a chat at a {setting('rate')}",
+        "document_tokens": not documents and f"no {setting('documents')} are given",
+    }
+    return [
+        Note(f"unused_{key}", f"{setting(key)} has no effect: {reasons[key]}.") for key in given if reasons.get(key)
+    ]
 
 
 def _rate(rate: float) -> str:

@@ -12,9 +12,9 @@ from inferplan import checks, files, units
 from inferplan.errors import InferplanError
 from inferplan.notes import Note, setting
 from inferplan.records import Record, plain
-from inferplan.workloads import arguments, arrivals, presets, wording
+from inferplan.workloads import arguments, arrivals, presets, restating, wording
 from inferplan.workloads.arrivals import Arrivals
-from inferplan.workloads.columns import ColumnNames, spelled
+from inferplan.workloads.columns import ColumnNames
 from inferplan.workloads.frames import Frame, is_frame
 from inferplan.workloads.observed import Observed
 from inferplan.workloads.presets import Preset
@@ -34,8 +34,6 @@ MAX_GENERATED = 10_000_000
 _LEAST_FOR_PRESET = 200  # to draw its rare long requests too
 _LEAST_FOR_METRICS = 3000  # at a rate; real lengths have long tails
 _LENGTHS = ("input_tokens", "output_tokens")
-_WITH_TRACE = {"rate", "users", "requests", "think_s", "seed"}
-_WITH_PRESET = {*_WITH_TRACE, *_LENGTHS, "burstiness"}
 
 
 @dataclass(frozen=True)
@@ -75,7 +73,7 @@ class Workload(Record):
         vars(self).update(arguments.completed(self._arguments))
         if (self._trace or self._preset) and (self.spread or self._shape.has_sharing):
             raise InferplanError("a trace or a preset brings its own spread and shared text, and takes no others")
-        if self._metrics and self._changed.keys() - {*_WITH_TRACE, "burstiness"}:
+        if self._metrics and self._changed.keys() - {*arguments.OF_THE_LOAD, "burstiness"}:
             raise InferplanError("metrics bring their own lengths and cache hits, and take no others")
         if self._rhythm and self.rate is None:
             message = f"{setting('curve')} shapes a {setting('rate')}, and cannot go with {setting('users')} or a job"
@@ -141,7 +139,8 @@ class Workload(Record):
             return cls._of_trace(reading.select(reading.read_rows(path, options), **stretch), requests)
         file = cast(files.PathLike, path)
         trace = reading.select(reading.read_file(file, options), **stretch)
-        return cls._of_trace(_read_with(trace, os.fspath(file), model, columns, time_unit, requests, stretch), requests)
+        trace = restating.read_with(trace, os.fspath(file), model, columns, time_unit, requests, stretch)
+        return cls._of_trace(trace, requests)
 
     @classmethod
     def from_trace_data(
@@ -172,9 +171,9 @@ class Workload(Record):
         trace = reading.read_log(text, name, options, lambda: reading.side_lengths(beside or {}, limit_mib))
         trace = reading.select(trace, speed, start_s, duration_s, spread_ticks)
         stretch = {"speed": speed, "start_s": start_s, "duration_s": duration_s, "spread_ticks": spread_ticks}
-        return cls._of_trace(
-            _read_with(trace, path, model, columns, time_unit, requests, stretch) if path else trace, requests
-        )
+        if path:
+            trace = restating.read_with(trace, path, model, columns, time_unit, requests, stretch)
+        return cls._of_trace(trace, requests)
 
     @classmethod
     def _of_trace(cls, trace: "Trace", requests: int | None = None) -> "Workload":
@@ -424,44 +423,19 @@ class Workload(Record):
         if self._rhythm is not None:
             steady, curve = self.with_curve(None).stated, self._rhythm.stated
             return None if steady is None or curve is None else {**steady, "rate": self.rate, "curve": curve}
-        changed = self._changed
         if self._preset is not None:
-            return None if changed.keys() - _WITH_PRESET else {"preset": self._preset.name, **changed}
+            return restating.of_preset(self._preset, self._changed)
         if self._metrics is not None:
-            usual = {
-                "rate": self._metrics.rate,
-                "requests": self._usual_count,
-                "users": None if self._metrics.rate else 1,
-            }
-            load = {key: value for key, value in changed.items() if value != usual.get(key)}
-            return None if self._metrics.read_with is None or self.is_job else {**self._metrics.read_with, **load}
+            return None if self.is_job else restating.of_metrics(self._metrics, self._changed, self._usual_count)
         if self._trace is None:
-            return changed
-        trace = self._trace
-        if trace.read_with is None or changed.keys() - _WITH_TRACE or (self.is_job and trace.rate is not None):
-            return None
-        # With a trace, `requests` takes the first so many, which `with_load` does not.
-        if changed.pop("requests", None) != trace.read_with.get("requests", len(trace)):
-            return None
-        if self.rate == trace.rate:
-            changed.pop("rate", None)
-        return {**trace.read_with, **changed}
+            return self._changed
+        return None if self.is_job and self._trace.rate is not None else restating.of_trace(self._trace, self._changed)
 
     @property
     def warnings(self) -> tuple[Note, ...]:
         """The arguments that were given and have no effect, and what makes metrics poor evidence."""
-        at_rate = f"it shapes arrivals at a {setting('rate')}"
-        reasons = {
-            "think_s": self.users is None and f"it is the pause of {setting('users')}, and none are given",
-            "burstiness": "the trace has its own arrival times" if self.is_replay else self.rate is None and at_rate,
-            "turn_gap_s": not (self.rate and self.has_chats)
-            and f"it spaces the {setting('turns')} of a chat at a {setting('rate')}",
-            "document_tokens": not self.documents and f"no {setting('documents')} are given",
-        }
-        unused = (
-            Note(f"unused_{key}", f"{setting(key)} has no effect: {reasons[key]}.")
-            for key in self._changed
-            if reasons.get(key)
+        unused = wording.unused_warnings(
+            self._changed, self._arrivals, is_replay=self.is_replay, has_chats=self.has_chats, documents=self.documents
         )
         return (*unused, *(self._metrics.warnings_at(self._arrivals) if self._metrics else ()))
 
@@ -548,18 +522,3 @@ _DEFAULTS = {field.name: field.default for field in fields(Workload) if not fiel
 
 def _given(values: dict[str, Any]) -> dict[str, Any]:
     return {key: value for key, value in values.items() if value is not None}
-
-
-def _read_with(
-    trace: "Trace",
-    path: str,
-    model: str | None,
-    columns: ColumnNames,
-    time_unit: str | None,
-    requests: int | None,
-    stretch: dict[str, Any],
-) -> "Trace":
-    """With the settings that would read it again."""
-    stated = {"trace": path, "trace_model": model, "columns": spelled(columns), "time_unit": time_unit, **stretch}
-    stated |= {"requests": arguments.checked("requests", requests)} | ({"speed": None} if stretch["speed"] == 1 else {})
-    return replace(trace, read_with={key: value for key, value in stated.items() if value})
