@@ -15,6 +15,7 @@ import uvicorn
 
 from inferplan.checks import quoted
 from inferplan.errors import InferplanError
+from inferplan.mock import open_files
 from inferplan.mock.app import App
 from inferplan.mock.service import Service
 
@@ -27,6 +28,7 @@ class Listener:
     """It is answering by the time that it has been created."""
 
     def __init__(self, service: Service, host: str, port: int) -> None:
+        open_files.raise_limit()
         self._socket = _bound(host, port)
         self.host, self.port = self._socket.getsockname()[:2]
         self._running: Future[Callable[[], object]] = Future()  # gives the way to stop it
@@ -51,6 +53,7 @@ class Listener:
             self._running.set_exception(error)
 
     async def _serve(self, service: Service) -> None:
+        open_files.warn_once_when_full(asyncio.get_running_loop())
         config = uvicorn.Config(
             App(service),
             interface="asgi3",
@@ -87,7 +90,7 @@ def _bound(host: str, port: int) -> socket.socket:
         family, kind, protocol, _, address = min(socket.getaddrinfo(host, port, type=socket.SOCK_STREAM))
         with ExitStack() as on_failure:
             # Only a socket that names TCP as its protocol gets asyncio's TCP_NODELAY, and so sends each token at once.
-            bound = on_failure.enter_context(socket.socket(family, kind, protocol or socket.IPPROTO_TCP))
+            bound = on_failure.enter_context(open_files.ListeningSocket(family, kind, protocol or socket.IPPROTO_TCP))
             if os.name != "nt":
                 bound.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
             bound.bind(address)
