@@ -1,4 +1,4 @@
-"""The gain in TTFT from CacheBlend on its paper's set-up, beside the published 2.2 to 3.3 times.
+"""Fits the cost of choosing CacheBlend's tokens to the gain in TTFT that its paper reports, 2.2 to 3.3 times.
 
     python benchmarks/cacheblend.py
 
@@ -6,15 +6,23 @@ Yao et al., "CacheBlend", EuroSys 2025: Mistral-7B and Yi-34B (8-bit) on one A40
 six documents of 512 tokens and a question, 15% of the reused tokens are recomputed, and the KV is in RAM or on an SSD
 that reads 4.8 GB/s. The paper does not say what share of the documents was found, so several cases are shown.
 Requests come one at a time, so nothing queues.
+
+The one constant is fitted with every document found in RAM, so that the three models' gains and the published range
+have the same geometric mean. Exits 1 if the shipped constant is not that, or a gain is outside the range.
 """
 
 import json
 import sys
 import tempfile
+from dataclasses import replace
 from pathlib import Path
+from statistics import geometric_mean
+
+from scipy.optimize import brentq
 
 from inferplan import Deployment
 from inferplan.physics import start
+from inferplan.physics.replica import Caching
 from inferplan.simulator.fleet import run_fleet
 from inferplan.simulator.load import Load
 from inferplan.workloads import Request
@@ -36,7 +44,7 @@ YI_34B = {
 }
 
 
-def ttft_ms(deployment: Deployment, found: int) -> float:
+def ttft_ms(deployment: Deployment, found: int, choosing_share: float = Caching.choosing_share) -> float:
     """Of a request that has `found` of the documents of the one before it, in another order, and then new ones."""
     first = list(range(DOCUMENTS))
     second = [*reversed(first)][:found] + [DOCUMENTS + new for new in range(DOCUMENTS - found)]
@@ -44,7 +52,9 @@ def ttft_ms(deployment: Deployment, found: int) -> float:
         Request(0, INPUT_TOKENS, 1, tuple((name, DOCUMENT_TOKENS) for name in each)) for each in (first, second)
     ]
     started = start(deployment, longest_input=INPUT_TOKENS, longest_tokens=INPUT_TOKENS + 1)
-    outcomes = run_fleet(Load.cold(requests, users=1), started.spec()).outcomes
+    spec = started.spec()
+    spec = replace(spec, caching=replace(spec.caching, choosing_share=choosing_share))
+    outcomes = run_fleet(Load.cold(requests, users=1), spec).outcomes
     assert outcomes.cached_tokens[1] == (found * DOCUMENT_TOKENS if started.reuse.caching.blends else 0)
     return float(outcomes.ttft_ms[1])
 
@@ -68,17 +78,20 @@ def main() -> int:
             gains[case].append(full_ms / ttft_ms(deployment.replace(reuse="blend", **tier), found))
         print(f"{name:12}{full_ms:10.0f} ms" + "".join(f"{gains[case][-1]:12.1f}x" for case in CASES))
 
-    def span(case: str) -> str:
-        return f"{min(gains[case]):.1f} to {max(gains[case]):.1f}"
+    def mean_gain(choosing_share: float) -> float:
+        return geometric_mean(
+            ttft_ms(each, DOCUMENTS) / ttft_ms(each.replace(reuse="blend", **RAM), DOCUMENTS, choosing_share)
+            for each in deployments.values()
+        )
 
+    fitted = round(brentq(lambda share: mean_gain(share) - geometric_mean(PUBLISHED), 0, 1, xtol=1e-3), 2)
     print(
-        f"\nPublished: {PUBLISHED[0]} to {PUBLISHED[1]} times. With every document found we get {span('RAM, all 6')}.\n"
-        "That is a best case: a blended token costs about 17% of a new one, and choosing the tokens, moving their\n"
-        "positions and the gaps between kernels are not charged. The paper's own figure for Yi-34B with 5 to 18%\n"
-        "recomputed is 4.1 to 6.6, which it does not reconcile with its headline. One document of the six not found\n"
-        f"gives {span('RAM, 5 of 6')}, and two give {span('RAM, 4 of 6')}: misses alone could explain the headline."
+        f"\nChoosing costs {fitted} of a new token by the fit, and {Caching.choosing_share} as shipped. "
+        f"Uncharged, the mean gain would be {mean_gain(0):.1f}.\n"
+        "The paper also gives 4.1 to 6.6 for Yi-34B, and does not reconcile the two: the fit takes the cautious one."
     )
-    return int(min(gains["RAM, all 6"]) < PUBLISHED[0])
+    within = all(PUBLISHED[0] <= gain <= PUBLISHED[1] for gain in gains["RAM, all 6"])
+    return int(fitted != Caching.choosing_share or not within)
 
 
 if __name__ == "__main__":

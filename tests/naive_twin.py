@@ -155,7 +155,8 @@ class Engine:
             elif self.caching.reuse != "blend":
                 break
         layers = self.caching.layers
-        work = (1.15 + (layers - 1.15) * self.caching.recompute_share) / layers if "blend" in self.caching.reuse else 0
+        recomputed = (1.15 + (layers - 1.15) * self.caching.recompute_share) / layers
+        work = min(1, 0.15 + recomputed) if "blend" in self.caching.reuse else 0
         cached = usable * self.block + loaded
         return found, cached, cached - math.ceil(loaded * work), load_ps
 

@@ -10,7 +10,8 @@ import pytest
 import inferplan
 from inferplan import SLO, Deployment, Hardware, InferplanError, Workload
 from inferplan.answers.cache import reuse_by_size
-from inferplan.answers.compare import compare_caches, compare_routers
+from inferplan.answers.compare import compare_caches
+from inferplan.answers.routers import compare_routers
 from inferplan.answers.survey import survey
 from inferplan.calibration.accuracy import accuracy
 

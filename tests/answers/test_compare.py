@@ -3,8 +3,11 @@ import pytest
 from inferplan import SLO, Deployment, InferplanError, Workload, estimate, simulate
 from inferplan.answers import compare
 from inferplan.answers.attribution import attributed
-from inferplan.answers.compare import capacity, compare_caches, compare_routers
+from inferplan.answers.compare import capacity, compare_caches
+from inferplan.answers.launch.server import launch_of
+from inferplan.answers.routers import compare_routers
 from inferplan.notes import Note
+from inferplan.physics import start
 
 SMALL = Deployment("llama-3.2-1b", "l4")
 ONE_AT_A_TIME = SMALL.replace(max_num_seqs=1)
@@ -39,8 +42,54 @@ def test_shuffled_documents_pay_only_when_blended():
     # Only 15% of the documents' tokens are computed again, which bounds the gain.
     assert prefix.capacity_gain < 1.3 < 2 < blend.capacity_gain < 1 / 0.15
     assert blend.usd_per_m_output == pytest.approx(SMALL.hourly_usd / 3600 / (blend.capacity_rate * 2) * 1e6)
-    assert "Blending, which only approximates the answer," in result.verdict
+    assert "(blend-first-miss), which only approximates the answer," in result.verdict
     assert any("Quality is not predicted" in warning for warning in result.warnings)
+
+
+def test_the_verdict_leaves_out_a_gain_that_only_the_papers_rule_has():
+    # Each prompt opens with a document of its own, where LMCache stops looking.
+    rows = "".join(f"{2 * at},4100,2,own{at}|a|b,100|2000|2000\n" for at in range(2000))
+    result = compare_caches(
+        SMALL, Workload.from_trace_data(f"time,input,output,docs,doc_tokens\n{rows}".encode(), "log")
+    )
+    lmcache, paper = result.options["blend-first-miss"], result.options["blend"]
+    assert lmcache.simulation.cached_share == 0 and paper.capacity_gain > 2
+    assert (result.pays, lmcache.deployable, paper.deployable) == (False, True, False)
+    assert "That cannot be deployed: no released engine" in result.verdict
+
+
+def test_blending_a_shared_start_is_dearer_than_a_prefix_cache():
+    result = compare_caches(
+        SMALL.replace(reuse="blend-first-miss"), Workload(4000, 2, rate=0.5, requests=100, system_tokens=3000)
+    )
+    assert list(result.options) == ["off", "prefix", "prefix-ram", "blend"]
+    more = result.options["blend"].usd_per_m_output / result.options["prefix"].usd_per_m_output - 1
+    assert f"is dearer than a prefix cache: a token costs {more:.0%} more" in result.verdict
+
+
+@pytest.mark.parametrize(
+    ("model", "settings", "obstacle", "instead"),
+    [
+        ("qwen3-8b", {"reuse": "blend"}, "no released engine", "reuse=blend-first-miss"),
+        ("qwen3-8b", {"reuse": "blend-first-miss", "engine": "sglang"}, "only in vLLM", "reuse=prefix"),
+        ("qwen3-30b-a3b", {"reuse": "blend-first-miss"}, "only dense", "reuse=prefix"),
+        ("gemma-3-27b", {"reuse": "blend"}, "only dense", "reuse=prefix"),
+    ],
+)
+def test_blending_that_cannot_be_deployed_says_so(model, settings, obstacle, instead):
+    deployment = Deployment(model, "h200", max_model_len=4096, **settings)
+    (warning,) = (each for each in simulate(deployment, Workload(100, 2)).warnings if "cannot be deployed" in each)
+    assert obstacle in warning and warning.endswith(f"{instead}.")
+    (note,) = (each for each in launch_of(start(deployment)).notes if "blend" in each)
+    assert "slower than predicted" in note and obstacle in note
+
+
+def test_the_launch_notes_give_lmcache_each_gpus_share_of_the_store():
+    deployment = Deployment("qwen3-8b", "2xh100", reuse="blend-first-miss", recompute_share=0.3, ram_cache_gib=100)
+    launch = launch_of(start(deployment))
+    assert "--no-enable-prefix-caching" in launch.words
+    notes = " ".join(launch.notes)
+    assert "LMCACHE_BLEND_RECOMPUTE_RATIOS=0.3 LMCACHE_MAX_LOCAL_CPU_SIZE=50," in notes and "patched" in notes
 
 
 def test_caching_a_few_tokens_does_not_pay_and_a_hybrid_is_not_blended():

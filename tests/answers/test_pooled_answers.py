@@ -8,8 +8,9 @@ import pytest
 from command_line import run
 
 from inferplan import Deployment, InferplanError, Workload, calibrate, estimate, price, simulate
-from inferplan.answers.compare import capacity, compare_routers
+from inferplan.answers.compare import capacity
 from inferplan.answers.pool_advice import advice_for
+from inferplan.answers.routers import compare_routers
 from inferplan.answers.simulate import run_simulation
 from inferplan.hardware import load_hardware
 from inferplan.workloads import Request

@@ -16,7 +16,7 @@ def log(tmp_path):
 def test_reuse_under_each_rule(log):
     ran = run("cache", log)
     assert ran.text.startswith(
-        "An unbounded prefix cache would reuse 26.7% of the prompt tokens, and CacheBlend 53.3%."
+        "An unbounded prefix cache would reuse 26.7% of the prompt tokens, and CacheBlend 53.3% by its paper's rule or"
     )
     assert "quality is not predicted" in ran.text
     assert ran == run("cache --trace", log)
@@ -41,8 +41,10 @@ def test_with_a_deployment_the_verdict_comes_first(monkeypatch):
     monkeypatch.setenv("COLUMNS", "80")
     ran = run("cache --model llama-3.2-1b --on l4 --input 4k --system-tokens 3900 --output 2 --users 1")
     assert ran.text.startswith("Caching pays. A prefix cache cuts the mean first token")
-    rows = re.findall(r"^(no cache|prefix cache|prefix with RAM|blend) +\d+% .* \$", ran.out, re.MULTILINE)
-    assert len(rows) == 4
+    rows = re.findall(
+        r"^(no cache|prefix cache|prefix with RAM|blend|blend-first-miss) +\d+% .* \$", ran.out, re.MULTILINE
+    )
+    assert len(rows) == 5
     assert "Quality is not predicted" in ran.text
 
 

@@ -9,7 +9,7 @@ from command_line import run
 from web_samples import CONFIG
 
 from inferplan import SLO, Deployment, Workload, price, units
-from inferplan.answers.compare import compare_routers
+from inferplan.answers.routers import compare_routers
 from inferplan.reports.model import in_plain_words
 from inferplan.reports.price import side_by_side
 

@@ -86,9 +86,9 @@ def test_an_unseen_document_ends_only_the_first_miss_lookup():
     assert cached(requests, Caching("blend-first-miss", ROOMY))[1] == 40
 
 
-@pytest.mark.parametrize(("load_ps", "step_ps"), [(1, 241 + 80 // 10), (20, 1600 + 241 // 10)])
+@pytest.mark.parametrize(("load_ps", "step_ps"), [(1, 361 + 80 // 10), (20, 1600 + 361 // 10)])
 def test_blending_recomputes_a_share_while_it_loads(load_ps, step_ps):
-    # 1.15 of 10 layers in full and 15% of the rest is 24.8% of 80 tokens: 20, and 4 new ones, at 10 ps each.
+    # 1.15 of 10 layers in full, 15% of the rest and 15% to choose is 39.8% of 80 tokens: 32, and 4 new ones, at 10 ps.
     run = serve([prompt(A, B), prompt(B, A)], Caching("blend", (Tier(1000, load_ps),), 0.15, layers=10))
     assert run.outcomes.first_token_ps[1] - APART_PS == step_ps
 

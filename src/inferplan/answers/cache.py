@@ -28,7 +28,10 @@ _METHOD = (
     "An engine reuses less: it keeps whole blocks only, and running requests take room."
 )
 _LOGGED = "The log counts cached tokens without saying which, so a cache's size and blending cannot be judged."
-_BLEND = "Blending recomputes a share of what it reuses, and approximates the model's answer; quality is not predicted."
+_BLEND = (
+    "Blending recomputes a share of what it reuses, and approximates the model's answer; quality is not predicted. "
+    "blend is the CacheBlend paper's rule. blend-first-miss, which stops at the first new document, is LMCache's."
+)
 _NO_DOCUMENTS = "This trace hashes fixed blocks and marks no documents, so its figures for blending are only a guide."
 
 

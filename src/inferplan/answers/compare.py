@@ -1,18 +1,19 @@
-"""Caches and routers side by side, on the same requests."""
+"""Caches side by side, on the same requests."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
 
-from inferplan import checks, units
+from inferplan import units
 from inferplan.answers.attribution import attributed
 from inferplan.answers.cache import analyze_cache
 from inferplan.answers.simulate import Simulation, simulate
-from inferplan.deployment import ROUTERS, Deployment
+from inferplan.deployment import Deployment
 from inferplan.errors import InferplanError
-from inferplan.notes import Note, setting
+from inferplan.notes import Note, kind_of, setting
 from inferplan.physics import start
+from inferplan.physics.caching import blend_obstacle, blend_ram_gib
 from inferplan.physics.steady_state import SteadyState
 from inferplan.records import Record, Result, Row, Tabular
 from inferplan.simulator.sample import sample_of
@@ -24,7 +25,6 @@ from inferplan.workloads.arguments import MAX_RATE
 
 Progress = Callable[[float, float], None]
 
-_RAM_GIB_PER_GPU = 64
 _CAPACITY_REQUESTS = (1000, 10_000)  # the fewest and the most of a log that a search for the capacity replays
 _FILLS = 10  # a sample fills the caches this often, so that their cold start counts for little
 _MOST_REPLAYED = 20_000  # requests, at the workload's own load
@@ -32,24 +32,8 @@ _MOST_REPLAYED = 20_000  # requests, at the workload's own load
 _RATES, _HEADROOM, _LEAST_RATE, _PRECISION = 8192, 2, 16, 0.03
 _WORTHWHILE_CAPACITY, _WORTHWHILE_TTFT = 1.1, 1.2  # smaller gains are within the model's error
 _WORTHWHILE_SHARE = 0.1
-# Routers this close are a tie, since another seed could reverse them. Figures are looked at in this order.
-_TIED_ATTAINMENT = 0.005
-_TIED_MEANS = {"e2e_ms": (1.05, "the whole answer"), "ttft_ms": (1.1, "the first token")}
-
-
-@dataclass(frozen=True)
-class RouterComparison(Tabular, Result):
-    simulations: dict[str, Simulation]  # by router
-    best: str  # meets the target most often or, among near equals, has the shortest mean waits
-    verdict: str  # the next two together
-    headline: str = ""
-    reason: str = ""  # the figure that decides
-    tied: tuple[str, ...] = ()  # `best`, and those that are too close to tell from it
-
-    _shown = ("router", "cached_share", "ttft_ms_p50", "ttft_ms_p99", "e2e_ms_mean", "slo_attainment")
-
-    def __iter__(self) -> Iterator[Row]:
-        return ({"router": router, **run.to_row()} for router, run in self.simulations.items())
+_SUBJECTS = {"prefix": ("A prefix cache", ""), "prefix-ram": ("Keeping more prefixes off the GPU", "")}
+_BLENDING = "Blending by LMCache's rule (blend-first-miss)", ", which only approximates the answer,"
 
 
 @dataclass(frozen=True)
@@ -63,11 +47,13 @@ class CacheOption(Record):
     ranges: dict[str, tuple[float, float]]  # of the two above
     ttft_gain: float | None
     capacity_gain: float | None
+    deployable: bool = True  # False where no released software caches so; the verdict leaves those out
 
 
 @dataclass(frozen=True)
 class CacheComparison(Tabular, Result):
-    options: dict[str, CacheOption]  # "off", "prefix", and where the model allows them, "prefix-ram" and "blend"
+    # "off", "prefix", and where the model allows them, "prefix-ram", "blend-first-miss" and "blend"
+    options: dict[str, CacheOption]
     pays: bool
     verdict: str  # the next two together
     headline: str
@@ -81,69 +67,11 @@ class CacheComparison(Tabular, Result):
         return ({"cache": name, **option.to_row()} for name, option in self.options.items())
 
 
-def compare_routers(
-    deployment: Deployment,
-    workload: Workload,
-    slo: SLO | None = None,
-    routers: Sequence[str] = ROUTERS,
-    progress: Progress = lambda done, total: None,
-    *,
-    steady: bool | None = None,
-    margin: float | None = None,
-) -> RouterComparison:
-    names = list(dict.fromkeys(checks.one_of("router", router, ROUTERS) for router in routers))
-    if max(deployment.replicas, deployment.prefill_replicas) == 1:
-        raise InferplanError("routers differ only over several replicas, and there is one", argument="replicas")
-    runs = {}
-    for name in names:
-        runs[name] = simulate(deployment.replace(router=name), workload, slo, steady=steady, margin=margin)
-        progress(len(runs), len(names))
-    tied, reason = _leading_routers(runs)
-    if len(tied) == 1:
-        headline = f"{tied[0]} does best"
-    else:
-        named = [name for name in runs if name in tied]
-        headline = "the routers tie" if len(tied) == len(runs) else f"{units.listing(named)} tie for best"
-    return RouterComparison(runs, tied[0], f"{headline.capitalize()}: {reason}.", headline, reason, tuple(tied))
-
-
-def _mean(run: Simulation, metric: str) -> float:
-    latency = getattr(run, metric)
-    return float(latency.mean) if latency else math.inf
-
-
-def _leading_routers(runs: dict[str, Simulation]) -> tuple[list[str], str]:
-    """Those that no figure sets clearly behind, the best first, and the last figure that told any apart."""
-    left, reason = list(runs), ""
-    shares = {name: run.slo_attainment or 0 for name, run in runs.items()}
-    top = max(left, key=lambda name: (bool(runs[name].slo_met), shares[name]))
-    near = [n for n in left if runs[n].slo_met == runs[top].slo_met and shares[top] - shares[n] <= _TIED_ATTAINMENT]
-    if behind := [name for name in left if name not in near]:
-        rival = max(behind, key=shares.__getitem__)
-        reason = f"{shares[top]:.2%} of requests are on target, against {shares[rival]:.2%} with {rival}"
-        left = near
-    for metric, (factor, words) in _TIED_MEANS.items():
-        means = {name: _mean(runs[name], metric) for name in left}
-        least = min(means.values())
-        if behind := [name for name in left if means[name] > factor * least]:
-            rival, left = min(behind, key=means.__getitem__), [name for name in left if name not in behind]
-            taken = _span([means[name] for name in left])
-            reason = f"{words} takes {taken} on average, against {units.duration(means[rival])} with {rival}"
-            reason += f"; within {factor - 1:.0%} of the best is a tie" if len(left) > 1 else ""
-    left.sort(key=lambda name: (-shares[name], _mean(runs[name], "e2e_ms")))
-    if not runs[left[0]].completed:
-        return left, "every request is rejected"
-    return left, reason or f"the whole answer takes {_span([_mean(run, 'e2e_ms') for run in runs.values()])} on average"
-
-
-def _span(times_ms: Sequence[float]) -> str:
-    return " to ".join(dict.fromkeys(map(units.duration, (min(times_ms), max(times_ms)))))
-
-
 def compare_caches(
     deployment: Deployment, workload: Workload, slo: SLO | None = None, progress: Progress = lambda done, total: None
 ) -> CacheComparison:
-    """No cache, a prefix cache and blending. A deployment whose `reuse` is blend-first-miss blends by that rule."""
+    """No cache, a prefix cache, and blending by LMCache's rule and by the paper's. A deployment whose `reuse` is
+    blend-first-miss blends by that rule alone, under the key "blend"."""
     if not workload.has_sharing:
         raise InferplanError("caches cannot be compared on a workload that does not say what its prompts share")
     variants, notes = _variants(deployment)
@@ -172,6 +100,10 @@ def compare_caches(
     runs = [option.simulation for option in options.values()]
     missed = _missed_reuse(options, workload)
     pays, headline, reasons = _cache_verdict(options, could_reuse_more=bool(missed))
+    warnings = {
+        option.title: [each for each in option.simulation.warnings if kind_of(each) != "blend_not_deployable"]
+        for option in options.values()
+    }
     return CacheComparison(
         options=options,
         pays=pays,
@@ -179,7 +111,7 @@ def compare_caches(
         headline=headline,
         reasons=Note("reasons", reasons + missed),
         notes=tuple(dict.fromkeys([*notes, *(note for run in runs for note in run.notes)])),
-        warnings=attributed({option.title: option.simulation.warnings for option in options.values()}),
+        warnings=attributed(warnings),
     )
 
 
@@ -192,15 +124,14 @@ def _variants(deployment: Deployment) -> tuple[dict[str, tuple[str, Deployment]]
     notes: list[str] = []
     if not (deployment.ram_cache_gib or deployment.disk_cache_gib):
         # Blending needs a store off the GPU. A prefix cache gets the same, or blending would get the credit for it.
-        gpus = (deployment.prefill_pool or deployment).gpus_per_replica
-        deployment = deployment.replace(ram_cache_gib=_RAM_GIB_PER_GPU * gpus)
+        deployment = deployment.replace(ram_cache_gib=blend_ram_gib(deployment))
         text = f"Each replica has {deployment.ram_cache_gib:,.0f} GiB of RAM to cache in ({setting('ram_cache_gib')})."
         notes.append(Note("ram_cache_size", text))
     store = "disk" if deployment.disk_cache_gib else "RAM"
-    blend = deployment.reuse if deployment.reuse.startswith("blend") else "blend"
     variants["prefix-ram"] = f"prefix with {store}", deployment.replace(reuse="prefix")
-    variants["blend"] = blend, deployment.replace(reuse=blend)
-    return variants, notes
+    if deployment.reuse == "blend-first-miss":
+        return variants | {"blend": (deployment.reuse, deployment)}, notes
+    return variants | {rule: (rule, deployment.replace(reuse=rule)) for rule in ("blend-first-miss", "blend")}, notes
 
 
 def _requests_to_fill(deployment: Deployment, workload: Workload) -> int:
@@ -243,41 +174,56 @@ def _option(title: str, run: Simulation, rate: float | None, base: CacheOption |
             ranges["usd_per_m_output"] = run.evidence.range("usd_at_capacity", usd)
     base_run, base_rate = (base.simulation, base.capacity_rate) if base else (run, rate)
     ttft_gain = base_run.ttft_ms.mean / run.ttft_ms.mean if base_run.ttft_ms and run.ttft_ms else None
-    return CacheOption(title, run, rate, usd, ranges, ttft_gain, rate / base_rate if rate and base_rate else None)
+    capacity_gain = rate / base_rate if rate and base_rate else None
+    return CacheOption(title, run, rate, usd, ranges, ttft_gain, capacity_gain, not blend_obstacle(run.deployment))
 
 
 def _cache_verdict(options: dict[str, CacheOption], *, could_reuse_more: bool) -> tuple[bool, str, str]:
-    """Each option is held against the best of the simpler ones before it."""
+    """Each option that can be deployed is held against the best of the simpler ones before it."""
     off = best = options["off"]
     if not off.simulation.completed:
         return False, "Every request is rejected, so there is nothing to cache.", ""
-    subjects = {
-        "prefix": "A prefix cache",
-        "prefix-ram": "Keeping more prefixes off the GPU",
-        "blend": "Blending, which only approximates the answer,",
-    }
+    deployable = {name: option for name, option in options.items() if option.deployable}
     sentences = []
-    for name, option in list(options.items())[1:]:
+    for name, option in list(deployable.items())[1:]:
+        subject, aside = _SUBJECTS.get(name, _BLENDING)
         if gains := _gains(option, best):
-            further = "" if best is off else "then "
-            sentences.append(f"{subjects[name]} {further}{' and '.join(gains)}.")
+            sentences.append(f"{subject}{aside} {'' if best is off else 'then '}{' and '.join(gains)}.")
             best = option
         else:
-            sentences.append(f"{subjects[name].partition(',')[0]} {'gains' if best is off else 'adds'} little.")
+            sentences.append(f"{subject} {_no_gain(option, best, is_first=best is off)}.")
     if best is off:
         opening = "Caching does not pay as it is set up." if could_reuse_more else "Caching does not pay here."
         sentences = ["No cache clearly shortens the wait or adds capacity."]
     else:
         saves = best.capacity_rate and best.capacity_rate >= _WORTHWHILE_CAPACITY * (off.capacity_rate or 0)
         opening = "Caching pays." if saves else "Caching shortens the wait, but saves little money."
-    if not any(option.capacity_rate for option in options.values()):
+    if not any(option.capacity_rate for option in deployable.values()):
         opening = "With or without a cache, the target is missed at any rate."
+    if (blend := options.get("blend")) and not blend.deployable:
+        sentences.append(_out_of_reach(blend, best))
     return best is not off, opening, " ".join(sentences)
+
+
+def _no_gain(option: CacheOption, best: CacheOption, *, is_first: bool) -> str:
+    rate, best_rate = option.capacity_rate, best.capacity_rate
+    if not (rate and best_rate and best_rate > (1 + 2 * _PRECISION) * rate):
+        return "gains little" if is_first else "adds little"
+    rival = best.title if is_first else "a prefix cache"
+    return f"is dearer than {rival}: a token costs {best_rate / rate - 1:.0%} more"
+
+
+def _out_of_reach(blend: CacheOption, best: CacheOption) -> str:
+    deployment = blend.simulation.deployment
+    rule = "the paper's" if deployment.reuse == "blend" else "LMCache's"
+    gains = " and ".join(_gains(blend, best)) or "adds little"
+    return f"By {rule} rule, blending {gains}. That cannot be deployed: {blend_obstacle(deployment)}."
 
 
 def _missed_reuse(options: dict[str, CacheOption], workload: Workload) -> str:
     """Where the caches find far less than there is, what would find more."""
-    run = max((option.simulation for option in options.values()), key=lambda run: run.cached_share)
+    runs = (option.simulation for option in options.values() if option.deployable)
+    run = max(runs, key=lambda run: run.cached_share)
     possible = analyze_cache(workload).token_share
     if possible - run.cached_share < _WORTHWHILE_SHARE or not run.completed:
         return ""
@@ -295,7 +241,7 @@ def _gains(option: CacheOption, other: CacheOption) -> list[str]:
     if rate * _WORTHWHILE_CAPACITY < other_rate:
         return []
     gains = []
-    before_ms, after_ms = _mean(other.simulation, "ttft_ms"), _mean(option.simulation, "ttft_ms")
+    before_ms, after_ms = _mean_ttft_ms(other), _mean_ttft_ms(option)
     if before_ms >= _WORTHWHILE_TTFT * after_ms:
         gains.append(f"cuts the mean first token from {units.duration(before_ms)} to {units.duration(after_ms)}")
     if rate and not other_rate:
@@ -304,3 +250,7 @@ def _gains(option: CacheOption, other: CacheOption) -> list[str]:
         saving = 1 - other_rate / rate
         gains.append(f"carries {rate / other_rate:.1f} times the load, so that a token costs {saving:.0%} less")
     return gains
+
+
+def _mean_ttft_ms(option: CacheOption) -> float:
+    return option.simulation.ttft_ms.mean if option.simulation.ttft_ms else math.inf

@@ -1,5 +1,6 @@
 """A deployment's cache settings in the simulator's terms, with what had to be assumed."""
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from inferplan.deployment import Deployment
@@ -35,7 +36,7 @@ def reuse_of(deployment: Deployment, pool: Pool) -> Reuse:
 
     notes = []
     if not (ram_gib or disk_gib):
-        ram_gib = _BLEND_RAM_GIB_PER_GPU * deployment.gpus_per_replica
+        ram_gib = blend_ram_gib(deployment)
         text = f"Each replica keeps documents in {ram_gib:,} GiB of RAM (set {setting('ram_cache_gib')} to yours)."
         notes.append(Note("ram_cache_size", text))
     ram_gb_s = deployment.ram_cache_gb_s or deployment.hardware.pcie_gb_s * _PCIE_COPY_SHARE
@@ -55,10 +56,43 @@ def reuse_of(deployment: Deployment, pool: Pool) -> Reuse:
         for gib, seconds in ((ram_gib, ram_s), (disk_gib, disk_s))
         if gib
     )
-    warning = Note(
+    caching = Caching(caching.reuse, tiers, caching.recompute_share, caching.layers)
+    return Reuse(caching, tuple(notes), tuple(_blend_warnings(deployment)) if caching.blends else ())
+
+
+def blend_ram_gib(deployment: Deployment) -> int:
+    """The store of a replica that blends, where none is given."""
+    return _BLEND_RAM_GIB_PER_GPU * (deployment.prefill_pool or deployment).gpus_per_replica
+
+
+def blend_obstacle(deployment: Deployment) -> str | None:
+    """Why no released software blends as `deployment` does, if that is so.
+
+    From LMCache 0.5.7's source. Its in-process blending stops at the first miss, and has adapters for three of vLLM's
+    model classes. Its separate server finds documents anywhere, but comes with no connector that asks it to.
+    A model's class is not known here, so only shapes that none of the three has are ruled out.
+    """
+    if not deployment.reuse.startswith("blend"):
+        return None
+    model = deployment.model
+    attention = (layer.attention for layer in model.layers)
+    if model.kind != "dense" or any(each and (each.latent_dim or each.window) for each in attention):
+        return "LMCache blends only dense Llama, Qwen2 and Qwen3 models"
+    if deployment.engine != "vllm":
+        return "LMCache blends only in vLLM"
+    if deployment.reuse == "blend":
+        return "no released engine blends past a new document"
+    return None
+
+
+def _blend_warnings(deployment: Deployment) -> Iterator[Note]:
+    yield Note(
         "blend_quality",
         f"Blending recomputes only {deployment.recompute_share:.0%} of each reused document, so it approximates "
-        "the model's answer. Quality is not predicted.",
+        "the model's answer. Quality is not predicted: `inferplan blend` measures it.",
     )
-    caching = Caching(caching.reuse, tiers, caching.recompute_share, caching.layers)
-    return Reuse(caching, tuple(notes), (warning,) if caching.blends else ())
+    if obstacle := blend_obstacle(deployment):
+        lmcache = deployment.replace(reuse="blend-first-miss")
+        instead = "prefix" if blend_obstacle(lmcache) else lmcache.reuse
+        text = f"This cannot be deployed: {obstacle}. For figures that can, use {setting('reuse', instead)}."
+        yield Note("blend_not_deployable", text)

@@ -14,6 +14,9 @@ Chunk = tuple[int, int]
 
 # CacheBlend computes the first layer in full, and the second's projections, to find the tokens that are furthest off.
 _FULL_LAYERS = 1.15
+# Choosing those tokens, and moving every token's keys into place, as a share of computing a token afresh.
+# benchmarks/cacheblend.py fits it to the gain that the CacheBlend paper reports.
+_CHOOSING_SHARE = 0.15
 # Some texts are easier to draft than others: a request takes up to this share more or fewer rounds. An assumption.
 _ROUNDS_SPREAD = 0.2
 
@@ -158,6 +161,7 @@ class Caching:
     tiers: tuple[Tier, ...] = ()  # fastest first
     recompute_share: float = 0.15
     layers: int = 32
+    choosing_share: float = _CHOOSING_SHARE
 
     @property
     def blends(self) -> bool:
@@ -172,7 +176,7 @@ class Caching:
     def blend_work_share(self) -> float:
         """What a blended token costs, as a share of computing it afresh."""
         full = min(_FULL_LAYERS, self.layers)
-        return (full + (self.layers - full) * self.recompute_share) / self.layers
+        return min(1.0, self.choosing_share + (full + (self.layers - full) * self.recompute_share) / self.layers)
 
 
 @dataclass(frozen=True)

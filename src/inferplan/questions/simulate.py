@@ -1,7 +1,7 @@
 """What happens under a load? With several routers, which does best?"""
 
 from inferplan import settings
-from inferplan.answers.compare import compare_routers
+from inferplan.answers.routers import compare_routers
 from inferplan.answers.simulate import simulate
 from inferplan.deployment import ROUTERS, Deployment
 from inferplan.errors import DoesNotFit

@@ -22,7 +22,8 @@ def report(curves: Mapping[str, CacheCurve], comparison: CacheComparison | None)
     if comparison is not None:
         return _compared(curves, comparison)
     headline: list[Piece] = ["an unbounded prefix cache would reuse ", strong(f"{prefix.token_share:.1%}")]
-    headline += [" of the prompt tokens, and CacheBlend ", strong(f"{blend.token_share:.1%}")]
+    headline += [" of the prompt tokens, and CacheBlend ", strong(f"{blend.token_share:.1%}"), " by its paper's rule"]
+    headline += [" or ", strong(f"{curves['blend-first-miss'].unbounded.token_share:.1%}"), " as LMCache runs it"]
     if prefix.workload.replays_hits:
         headline = ["the log found ", strong(f"{prefix.token_share:.1%}"), " of the prompt tokens in a cache"]
     advice = f"To see whether that pays in speed and cost, add a model and {setting('hardware')}."

@@ -6,7 +6,7 @@ from dataclasses import replace
 from inferplan import units
 from inferplan.answers.attribution import attributed
 from inferplan.answers.break_even import GAIN
-from inferplan.answers.compare import RouterComparison
+from inferplan.answers.routers import RouterComparison
 from inferplan.answers.simulate import Simulation
 from inferplan.charts import simulation as charts
 from inferplan.notes import Note, kind_of, setting

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 
 from inferplan.answers.launch import local, ollama, sglang, trtllm, vllm
+from inferplan.answers.launch.blend import blend_notes
 from inferplan.answers.launch.checkpoint import checkpoint_notes
 from inferplan.answers.launch.command import Launch
 from inferplan.answers.launch.drafter import drafter_notes
@@ -52,8 +53,7 @@ def _past_the_context(launch: Launch, deployment: Deployment) -> Launch:
 
 def _without_a_flag(deployment: Deployment) -> Iterator[Note]:
     if deployment.reuse.startswith("blend"):
-        text = "Blending is LMCache's: set it up in LMCache's own configuration, which this command leaves out."
-        yield Note("launch", text)
+        yield from blend_notes(deployment)
     elif deployment.disk_cache_gib:
         yield Note("launch", "The cache outside the GPU needs a storage connector, which this command leaves out.")
     if deployment.batching == "static":
