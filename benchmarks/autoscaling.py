@@ -2,6 +2,7 @@
 
     python benchmarks/autoscaling.py holds DAY.csv    # DAY.csv and WEEK.csv are files of rates
     python benchmarks/autoscaling.py squares          # the part of that which needs no file
+    python benchmarks/autoscaling.py cold-starts      # exits 1 if a longer one is ever cheaper
     python benchmarks/autoscaling.py speed WEEK.csv
 
 A replay serves every request, with arrivals that the plan never saw and every step as slow as the margin allows.
@@ -13,6 +14,8 @@ import tempfile
 import time
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
+from itertools import pairwise
 from pathlib import Path
 
 from inferplan import SLO, Autoscaler, Workload, plan, simulate
@@ -20,6 +23,7 @@ from inferplan.answers.plan import Option
 from inferplan.simulator.core import is_compiled
 
 REALTIME = SLO.tier("realtime")
+COLD_STARTS_S = (0, 15, 30, 60, 120, 240, 300, 450, 600, 900, 1800, 3600)
 
 
 def holds(day: str) -> None:
@@ -65,6 +69,16 @@ def _replay(best: Option, load: Workload, autoscaler: Autoscaler) -> None:
     )
 
 
+def cold_starts() -> None:
+    loads = {"steps": _steps(30, [3, 3, 6, 12, 6, 3, 3, 3]), "daily": Workload(1000, 300, rate=10).with_curve("daily")}
+    for title, load in loads.items():
+        planned = partial(plan, "llama-3.1-8b", load, REALTIME, hardware="g6.xlarge", autoscale=True)
+        costs = {wait_s: planned(cold_start_s=wait_s).options[0].cost_usd for wait_s in COLD_STARTS_S}
+        print(f"{title}: " + ", ".join(f"${usd:,.0f} at {wait_s} s" for wait_s, usd in costs.items()), flush=True)
+        if any(later < earlier for earlier, later in pairwise(costs.values())):
+            sys.exit("A longer cold start is cheaper.")
+
+
 def speed(week: str) -> None:
     load = Workload(124, 18, spread=0.5).with_curve(week)
     for autoscale in (True, False):
@@ -79,5 +93,10 @@ def speed(week: str) -> None:
 
 
 if __name__ == "__main__":
-    commands: dict[str, Callable[..., None]] = {"holds": holds, "squares": squares, "speed": speed}
+    commands: dict[str, Callable[..., None]] = {
+        "holds": holds,
+        "squares": squares,
+        "cold-starts": cold_starts,
+        "speed": speed,
+    }
     commands[sys.argv[1]](*sys.argv[2:])

@@ -5,12 +5,17 @@
 The API's bill is worked out here, from the tokens. A case with no plan is replaced by the next, and so is one that
 never breaks even, after it is planned at 30 times its load. Exits 1 unless hosting is no dearer at every 102%, and
 dearer at every 80% and in every case that never breaks even.
+
+Ties are counted apart. Four instances cost exactly 80% of five, so they tie with the API where they carry that load
+but not the 2% more that a break-even needs.
 """
 
 import argparse
+import math
 import random
 import sys
 import time
+from collections import Counter
 from functools import partial
 from itertools import count
 
@@ -24,7 +29,7 @@ MODELS = {
 
 
 def check(seed):
-    """Whether it breaks even, and whether that is borne out. None without a plan."""
+    """Whether it breaks even, and whether that "holds", "ties" or is "WRONG". None without a plan."""
     draw = random.Random(f"break-even {seed}")
     model = draw.choice(list(MODELS))
     lengths, spread = (draw.choice((500, 1500, 3000)), draw.choice((20, 60, 150))), draw.choice((0, 0.5))
@@ -48,16 +53,16 @@ def check(seed):
 
     if found.rate:
         above, below = over_the_api(1.02 * found.rate), over_the_api(0.8 * found.rate)
-        holds = above <= 1 < below
+        outcome = "WRONG" if above > 1 else "ties" if math.isclose(below, 1) else "holds" if below > 1 else "WRONG"
         text = f"{found.rate:.3g}/s on {found.fleet.instances}; {above:.3f} of the API at 102%, {below:.3f} at 80%"
     else:
-        holds = (times := over_the_api(30 * rate)) > 1
+        outcome = "holds" if (times := over_the_api(30 * rate)) > 1 else "WRONG"
         text = f"never; {times:.2f} of the API at 30 times the load"
     print(
-        f"{seed:3} {'' if holds else 'WRONG '}{model}: {text}; {len(found.fleets)} fleets, {cpu_s:.1f} CPU s",
+        f"{seed:3} {outcome} {model}: {text}; {len(found.fleets)} fleets, {cpu_s:.1f} CPU s",
         flush=True,
     )
-    return bool(found.rate), holds
+    return bool(found.rate), outcome
 
 
 def main(cases, first):
@@ -67,8 +72,8 @@ def main(cases, first):
             (even if outcome[0] else never).append(outcome[1])
         if len(even) == cases:
             break
-    print(f"{sum(even)} of {len(even)} break-evens hold, and {sum(never)} of {len(never)} that say never")
-    return all(even) and all(never)
+    print(f"Break-evens: {dict(Counter(even))}. Those that say never: {dict(Counter(never))}")
+    return "WRONG" not in even + never
 
 
 if __name__ == "__main__":

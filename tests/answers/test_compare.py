@@ -50,7 +50,7 @@ def test_the_verdict_leaves_out_a_gain_that_only_the_papers_rule_has():
     # Each prompt opens with a document of its own, where LMCache stops looking.
     rows = "".join(f"{2 * at},4100,2,own{at}|a|b,100|2000|2000\n" for at in range(2000))
     result = compare_caches(
-        SMALL, Workload.from_trace_data(f"time,input,output,docs,doc_tokens\n{rows}".encode(), "log")
+        SMALL, Workload.from_trace_data(f"time_s,input,output,docs,doc_tokens\n{rows}".encode(), "log")
     )
     lmcache, paper = result.options["blend-first-miss"], result.options["blend"]
     assert lmcache.simulation.cached_share == 0 and paper.capacity_gain > 2
@@ -80,13 +80,15 @@ def test_blending_that_cannot_be_deployed_says_so(model, settings, obstacle, ins
     deployment = Deployment(model, "h200", max_model_len=4096, **settings)
     (warning,) = (each for each in simulate(deployment, Workload(100, 2)).warnings if "cannot be deployed" in each)
     assert obstacle in warning and warning.endswith(f"{instead}.")
-    (note,) = (each for each in launch_of(start(deployment)).notes if "blend" in each)
+    (note,) = (
+        each for each in launch_of(start(deployment, longest_input=100, longest_tokens=102)).notes if "blend" in each
+    )
     assert "slower than predicted" in note and obstacle in note
 
 
 def test_the_launch_notes_give_lmcache_each_gpus_share_of_the_store():
     deployment = Deployment("qwen3-8b", "2xh100", reuse="blend-first-miss", recompute_share=0.3, ram_cache_gib=100)
-    launch = launch_of(start(deployment))
+    launch = launch_of(start(deployment, longest_input=100, longest_tokens=102))
     assert "--no-enable-prefix-caching" in launch.words
     notes = " ".join(launch.notes)
     assert "LMCACHE_BLEND_RECOMPUTE_RATIOS=0.3 LMCACHE_MAX_LOCAL_CPU_SIZE=50," in notes and "patched" in notes

@@ -64,7 +64,3 @@ def spelling(deployment: Deployment, flag: str) -> Flag:
 
 def fraction(started: Started) -> str:
     return f"{fraction_of(started.deployment, started.settings):g}"
-
-
-def caches_prefixes(deployment: Deployment) -> bool:
-    return deployment.caches_prefixes

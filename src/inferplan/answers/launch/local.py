@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator
 
 from inferplan.answers.launch.checkpoint import source
-from inferplan.answers.launch.command import Flag, Launch, caches_prefixes, spelling, words_of
+from inferplan.answers.launch.command import Flag, Launch, spelling, words_of
 from inferplan.answers.launch.drafter import drafter_source
 from inferplan.answers.reservation import reservation_of
 from inferplan.deployment import Deployment
@@ -36,7 +36,7 @@ def wired_limit_command(started: Started) -> str:
 
 def cache_ram_mib(deployment: Deployment) -> int:
     """Left alone, llama-server keeps up to 8 GiB of old prompts in RAM, which no answer counts on."""
-    return math.ceil(deployment.ram_cache_gib * 1024) if caches_prefixes(deployment) else 0
+    return math.ceil(deployment.ram_cache_gib * 1024) if deployment.caches_prefixes else 0
 
 
 def tensor_split(deployment: Deployment) -> str | None:
@@ -81,7 +81,7 @@ def _llama_cpp_flags(started: Started) -> Iterator[Flag]:
         yield "--tensor-split", split
     yield "--flash-attn", "on" if deployment.flash_attention else "off"
     yield "--cache-type-k", cache_type, "--cache-type-v", cache_type
-    if not caches_prefixes(deployment):
+    if not deployment.caches_prefixes:
         yield ("--no-cache-prompt",)
     yield "--cache-ram", cache_ram_mib(deployment)
     if (draft := deployment.draft_model) and (name := drafter_source(deployment)):
@@ -104,7 +104,7 @@ def _mlx_flags(started: Started) -> Iterator[Flag]:
     yield "--prefill-step-size", deployment.micro_batch or settings.max_batched_tokens
     if deployment.stack.kv.bits < 16:
         yield "--kv-bits", int(deployment.stack.kv.bits), "--quantized-kv-start", 0
-    if not caches_prefixes(deployment):
+    if not deployment.caches_prefixes:
         yield "--prompt-cache-size", 0
     else:
         yield "--prompt-cache-bytes", int(started.memory.kv_pool_gib * GIB)  # with the running requests' caches

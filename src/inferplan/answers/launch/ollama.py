@@ -7,7 +7,7 @@ import shlex
 from collections.abc import Iterator
 
 from inferplan.answers.launch.checkpoint import checkpoint_notes, source
-from inferplan.answers.launch.command import Launch, caches_prefixes
+from inferplan.answers.launch.command import Launch
 from inferplan.answers.launch.local import GGML_TYPES, cache_ram_mib, machine_notes, tensor_split
 from inferplan.answers.reservation import reservation_of
 from inferplan.deployment import Deployment
@@ -80,7 +80,7 @@ def _without_a_variable(deployment: Deployment) -> Iterator[Note]:
     tokens = deployment.micro_batch or deployment.max_batched_tokens
     if tokens and tokens != deployment.stack.engine.micro_batch:
         yield Note("launch", f"Type `/set parameter num_batch {tokens}` in the chat.")
-    if not caches_prefixes(deployment):
+    if not deployment.caches_prefixes:
         yield Note("launch", "Ollama always reuses a slot's last prompt, and has no setting to stop that.")
     if deployment.backend == "vulkan" and deployment.hardware.stack != "xpu":
         yield Note("launch", "Ollama chooses its own backend, and may not take Vulkan.")

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator
 
 from inferplan.answers.launch.checkpoint import loading, overrides_kv, parsers, source
-from inferplan.answers.launch.command import Flag, Launch, caches_prefixes, fraction, joined, spelling, words_of
+from inferplan.answers.launch.command import Flag, Launch, fraction, joined, spelling, words_of
 from inferplan.answers.launch.context import context_of
 from inferplan.answers.launch.drafter import drafter_source
 from inferplan.answers.launch.experts import all_to_all, buffer_of
@@ -57,7 +57,7 @@ def _flags(fleet: Started, site: Site) -> Iterator[Flag]:
     yield "--mem-fraction-static", fraction(started)
     if deployment.async_scheduling is False:
         yield spelling(deployment, "overlap_off")
-    if site.role == "decode" or not caches_prefixes(deployment):
+    if site.role == "decode" or not deployment.caches_prefixes:
         yield ("--disable-radix-cache",)
     elif deployment.ram_cache_gib and deployment.reuse == "prefix":
         each_gb = deployment.ram_cache_gib * GIB / GB / deployment.gpus_per_replica

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from inferplan.answers.launch.checkpoint import loading, parsers, source
-from inferplan.answers.launch.command import Flag, Launch, caches_prefixes, fraction, joined, words_of
+from inferplan.answers.launch.command import Flag, Launch, fraction, joined, words_of
 from inferplan.answers.launch.context import context_of
 from inferplan.answers.launch.drafter import drafter_source
 from inferplan.answers.launch.site import Site
@@ -62,7 +62,7 @@ def _config(started: Started, site: Site) -> dict[str, object]:
     cache: dict[str, object] = {}
     if deployment.stack.kv.bits < 16:
         cache["dtype"] = deployment.kv
-    if not caches_prefixes(deployment):
+    if not deployment.caches_prefixes:
         cache["enable_block_reuse"] = False
     elif deployment.ram_cache_gib and deployment.reuse == "prefix" and site.role != "decode":
         cache["host_cache_size"] = int(deployment.ram_cache_gib * GIB / deployment.gpus_per_replica)

@@ -5,7 +5,7 @@ import math
 from collections.abc import Iterator
 
 from inferplan.answers.launch.checkpoint import dtype, loading, overrides_kv, parsers, source
-from inferplan.answers.launch.command import Flag, Launch, caches_prefixes, fraction, spelling, words_of
+from inferplan.answers.launch.command import Flag, Launch, fraction, spelling, words_of
 from inferplan.answers.launch.context import context_of
 from inferplan.answers.launch.drafter import drafter_source
 from inferplan.answers.launch.experts import all_to_all, buffer_of
@@ -58,7 +58,7 @@ def _flags(fleet: Started, site: Site) -> Iterator[Flag]:
         yield *pool_bytes, math.ceil(started.memory.kv_pool_gib * GIB)
     elif deployment.memory_fraction or not measures_margin(deployment):
         yield "--gpu-memory-utilization", fraction(started)
-    yield ("--enable-prefix-caching" if caches_prefixes(deployment) else "--no-enable-prefix-caching",)
+    yield ("--enable-prefix-caching" if deployment.caches_prefixes else "--no-enable-prefix-caching",)
     if site.role == "replica" and _offloads(deployment):
         yield *spelling(deployment, "ram_cache"), f"{deployment.ram_cache_gib:g}"
     yield from _speculation(deployment)
