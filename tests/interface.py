@@ -1,35 +1,58 @@
-"""The public interface as a sorted list of lines: names, arguments, flags, routes and JSON keys.
+"""The public interface as a sorted list of lines: names, arguments, flags, routes, JSON keys and CSV columns.
 
 Run this file to record what was added. It never removes a line from interface.txt: those are promises to users.
 """
 
 import dataclasses
 import inspect
+import sys
+import typing
 from pathlib import Path
 
 import inferplan
 import inferplan.mock
 from inferplan import SLO, Deployment, Workload
+from inferplan.answers.cache import CacheCurve
+from inferplan.answers.compare import CacheComparison
+from inferplan.answers.exports import Series
+from inferplan.answers.observed import RealityCheck
+from inferplan.answers.plan import Option, Plan
+from inferplan.answers.routers import RouterComparison
+from inferplan.answers.simulate import Simulation
+from inferplan.answers.survey import Survey
 from inferplan.cli.app import COMMANDS
 from inferplan.cli.parsing import settings_of
+from inferplan.mock.drift.report import Drift
+from inferplan.models import Model
+from inferplan.profiles import Profile
+from inferplan.workloads.curve import RateCurve
+from inferplan.workloads.observed import Observed
 
 PROMISED = Path(__file__).with_name("interface.txt")
 EXAMPLES = Path(__file__).resolve().parent.parent / "examples"
+
+METHODS = {
+    Workload: "from_trace from_trace_data from_metrics preset with_curve with_load busiest describe",
+    SLO: "tier",
+    Deployment: "replace from_command describe",
+    Model: "kv_bytes",
+    Simulation: "per_request series write_csv write_timeline to_dict to_row",
+    Plan: "write_csv",
+    Option: "write_kubernetes write_compose",
+    Profile: "save",
+    inferplan.mock.MockServer: "add_fixture",
+}
+# Results that no call in `results` makes or holds.
+OTHER_RESULTS = (CacheComparison, CacheCurve, Drift, Observed, RateCurve, RouterComparison, Series, Survey)
 
 
 def library():
     for package in (inferplan, inferplan.mock):
         for name in package.__all__:
             yield from _signature(f"{package.__name__}.{name}", getattr(package, name))
-    for kind, method in (
-        (Workload, "from_trace"),
-        (Workload, "from_metrics"),
-        (Workload, "preset"),
-        (SLO, "tier"),
-        (Deployment, "replace"),
-        (Deployment, "from_command"),
-    ):
-        yield from _signature(f"inferplan.{kind.__name__}.{method}", getattr(kind, method))
+    for kind, methods in METHODS.items():
+        for method in methods.split():
+            yield from _signature(f"inferplan.{kind.__name__}.{method}", getattr(kind, method))
 
 
 def _signature(name, value):
@@ -83,14 +106,35 @@ def keys(value, seen):
             yield from keys(item, seen)
 
 
+def declared_keys(kinds, seen):
+    """By their annotations, which also reach the parts that a result has only sometimes, such as pools."""
+    for kind in kinds:
+        yield from declared_keys(typing.get_args(kind), seen)
+        if dataclasses.is_dataclass(kind) and kind not in seen and kind is not Model:
+            seen.add(kind)
+            names = vars(sys.modules[kind.__module__]) | {"RealityCheck": RealityCheck}
+            for field in dataclasses.fields(kind):
+                if not field.name.startswith("_"):
+                    yield f"key {kind.__name__}.{field.name}"
+                    annotation = eval(field.type, names) if isinstance(field.type, str) else field.type
+                    yield from declared_keys([annotation], seen)
+
+
 def routes():
     from inferplan.web.app import PAGES
 
     yield from (f"page /{page}" for page in PAGES)
 
 
+def columns(plan):
+    yield from (f"column plan {name}" for name in next(iter(plan)))
+
+
 def interface():
-    return {*library(), *flags(), *routes(), *keys(results(), set())}
+    made = results()
+    declared = declared_keys([*map(type, made), *OTHER_RESULTS], set())
+    plan = next(result for result in made if isinstance(result, Plan))
+    return {*library(), *flags(), *routes(), *keys(made, set()), *declared, *columns(plan)}
 
 
 def promised():

@@ -1,7 +1,8 @@
 """The manual's examples run, its links resolve, and its references are complete.
 
 In a ```console block, each `$` line is an inferplan command that answers, or ends in `# exit status 1` if the answer is
-no. A ```python block runs as it is. A ```sh block is not run, but the flags of its inferplan commands must exist.
+no. Its other lines are part of that answer, or `...`. A ```python block runs as it is. A ```sh block is not run, but
+the flags of its inferplan commands must exist.
 """
 
 import dataclasses
@@ -58,12 +59,17 @@ def prose(page):
 def run_console(body):
     commands = [line.removeprefix("$ ") for line in lines_of(body) if line.startswith("$ ")]
     assert commands, f"no line starts with $:\n{body}"
+    answers = []
     for command in commands:
         program, *words = shlex.split(command, comments=True)
         assert program == "inferplan", f"only inferplan runs in a console block, so use sh for: {command}"
         ran = run("", *words)
         assert ran.status == command.endswith("# exit status 1"), f"{command}\n{ran.out}{ran.err}"
         assert ran.out, command
+        answers.append(ran.text)
+    for line in lines_of(body):
+        if not line.startswith("$ "):
+            assert " ".join(line.removesuffix("...").split()) in " ".join(answers), line
 
 
 def run_python(body, page):
@@ -82,6 +88,7 @@ def test_the_examples_run(page, tmp_path, monkeypatch):
     shutil.copytree(ROOT / "examples", tmp_path / "examples")
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("HF_HUB_OFFLINE", "1")
+    monkeypatch.setenv("COLUMNS", "100")
     for language, body in blocks(page, "console", "python"):
         if language == "console":
             run_console(body)
