@@ -258,3 +258,13 @@ def test_bad_input_is_refused(bad):
     with pytest.raises(InferplanError) as raised:
         quick(**bad)
     assert raised.value.argument
+
+
+def test_a_plan_that_recomputes_more_of_each_document_needs_more_instances():
+    load = Workload(4000, 2, rate=6, documents=4, document_tokens=990, document_pool=8)
+    ask = {"hardware": "g6e.xlarge", "reuse": "blend-first-miss", "router": "round-robin"}
+    little, much = (quick(load, **ask, recompute_share=share).options[0] for share in (0.05, 0.9))
+    assert little.instances < much.instances
+    assert "--recompute-share 0.9" in much.simulate_command
+    with pytest.raises(InferplanError, match="is for blending"):
+        quick(load, recompute_share=0.5)

@@ -29,7 +29,7 @@ _OF_THE_SEARCH = (
     *in_groups("search"),
     TABLE["weights"].but(**_FORMATS, label="Weights to try", help="To try: bf16,fp8,int4.", unset="its own and fp8"),
     TABLE["kv"].but(**_FORMATS, label="KV formats to try", help="KV formats to try.", unset="16 bits and fp8"),
-    *pick("engine", "engine_version", "profile", "max_model_len", "memory_fraction", "reuse"),
+    *pick("engine", "engine_version", "profile", "max_model_len", "memory_fraction", "reuse", "recompute_share"),
     TABLE["network_gb_s"].but(group="search"),
     *pick("ram_cache_gib", "ram_cache_gb_s", "disk_cache_gib", "disk_cache_gb_s"),
     TABLE["router"].but(unset="cache-aware if prompts share text, else least-loaded"),

@@ -78,6 +78,7 @@ def plan(
     commit: str | None = None,
     autoscale: bool = False,
     cold_start_s: float | None = None,
+    recompute_share: float | None = None,
 ) -> Plan:
     """The cheapest fleet on each of the `top` cheapest cards, plus the cheapest that is well measured and the cheapest
     that changes no precision. The same arguments always give the same result, with any `executor`.
@@ -105,6 +106,9 @@ def plan(
     workload = _load(workload, slo, tokens_per_day, peak)
     workload, peak = _over_time(workload, peak, checked("autoscale", autoscale), checked("cold_start_s", cold_start_s))
     reuse = checks.one_of("reuse", reuse, REUSE)
+    if recompute_share is not None and not reuse.startswith("blend"):
+        message = f"{setting('recompute_share')} is for blending: give {setting('reuse', 'blend-first-miss')}"
+        raise InferplanError(message, argument="recompute_share")
     engine = None if engine is None else engine_name(engine)
     if engine_version is not None:
         load_engine(engine or "vllm", engine_version)
@@ -116,7 +120,7 @@ def plan(
         "reuse": reuse,
         "profile": None if profile is None else load_profile(profile),
     }
-    caches = {"ram_cache_gib": ram_cache_gib, "ram_cache_gb_s": ram_cache_gb_s}
+    caches = {"ram_cache_gib": ram_cache_gib, "ram_cache_gb_s": ram_cache_gb_s, "recompute_share": recompute_share}
     caches |= {"disk_cache_gib": disk_cache_gib, "disk_cache_gb_s": disk_cache_gb_s}
     settings |= {key: checked(key, value) for key, value in caches.items() if value is not None}
     _check_pools(checked("disaggregate", disaggregate), workload, engine)
