@@ -1,3 +1,4 @@
+import gc
 import os
 from pathlib import Path
 
@@ -5,6 +6,15 @@ import pytest
 
 # Prices age, and no test may depend on the day that it runs. Child processes inherit this.
 os.environ["INFERPLAN_TODAY"] = "2026-07-01"
+
+OBJECTS_BETWEEN_COLLECTIONS = 100_000  # as `inferplan plan` has it
+
+
+def pytest_collection_finish():
+    """Left alone, Python spends a tenth of the suite's time searching modules and live requests for cycles."""
+    gc.collect()
+    gc.freeze()
+    gc.set_threshold(OBJECTS_BETWEEN_COLLECTIONS)
 
 
 @pytest.fixture(scope="session", autouse=True)
