@@ -160,7 +160,7 @@ BAD = {
     "oversized": (b" " * (MAX_BODY_MIB * 2**20 + 1), 413, "32 MiB"),
     "no messages": ({"max_tokens": 5}, 400, "messages is required"),
     "a bad role": ({"messages": [{"role": "robot"}], "max_tokens": 5}, 400, "messages[0].role must be one of"),
-    "a bad limit": ({"messages": user("hi"), "max_tokens": 0}, 400, "max_tokens must be a whole number"),
+    "a bad limit": ({"messages": user("hi"), "max_tokens": -1}, 400, "max_tokens must be a whole number"),
     "a long prompt": ({"messages": user("word " * 3000), "max_tokens": 5}, 400, "2048"),
     "a long answer": ({"messages": user("hi"), "max_tokens": 2040}, 400, "2048"),
 }
@@ -229,9 +229,16 @@ def test_any_damaged_request_gets_an_answer_or_a_400():
     call = {"id": "1", "type": "function", "function": {"name": "get_time", "arguments": "{}"}}
     shared = {"model": "m", "max_tokens": 20, "stream": False, "ignore_eos": False}
     image = {"type": "image_url", "image_url": {"url": "data:,"}}
-    turns = [*user([image]), {"role": "assistant", "tool_calls": [call]}, {"role": "tool", "content": "noon"}]
+    turns = [
+        *user([image]),
+        {"role": "assistant", "tool_calls": [call]},
+        {"role": "tool", "tool_call_id": "1", "content": "noon"},
+    ]
     use = {"type": "tool_use", "id": "1", "name": "get_time", "input": {}}
-    blocks = [{"role": "assistant", "content": [use]}, *user([{"type": "tool_result", "content": "noon"}])]
+    blocks = [
+        {"role": "assistant", "content": [use]},
+        *user([{"type": "tool_result", "tool_use_id": "1", "content": "noon"}]),
+    ]
     shaped = {"type": "json_schema", "json_schema": {"schema": CITY}}
     valid = [
         (CHAT, shared | {"messages": turns, "tools": TOOLS, "tool_choice": "required", "n": 2, "stop": ["x"]}),

@@ -25,7 +25,11 @@ def test_the_example_carries_a_tool_call_through():
     assert call["tool_calls"][0]["function"] == {"name": "get_weather", "arguments": '{"city": "Oslo"}'}
 
     def after(result):
-        messages = [*question["messages"], call, {"role": "tool", "content": result}]
+        messages = [
+            *question["messages"],
+            call,
+            {"role": "tool", "tool_call_id": call["tool_calls"][0]["id"], "content": result},
+        ]
         return ask(CHAT, question | {"messages": messages}, fixtures=EXAMPLE)
 
     assert said(after("heavy rain")).startswith("It is raining")

@@ -32,6 +32,8 @@ _OF_THE_SERVER = (
     TABLE["output_tokens"].but(
         group=_ANSWERS, help="Where filler text ends.", default=100, aliases=("--output-tokens",)
     ),
+    Setting("reasoning_tokens", "whole", "Where filler reasoning ends.", _ANSWERS, metavar="N", default=50),
+    Setting("check_requests", "switch", "Refuse what the providers refuse.", _ANSWERS, default=True),
     Setting("faults", "text", _FAULTS_HELP, _ANSWERS, metavar="NAME=SHARE", repeats=True),
     Setting("stall_s", "real", "How long a stall lasts.", _ANSWERS, metavar="S", default=30),
     Setting("retry_after_s", "whole", "What Retry-After says.", _ANSWERS, metavar="S", default=1),

@@ -4,22 +4,28 @@ import json
 from collections.abc import Iterator
 from dataclasses import replace
 from datetime import UTC, datetime
+from itertools import chain
 
+from inferplan.mock import rules, thinking
 from inferplan.mock.chat import (
     MAX_LENGTH,
+    REASONING,
     ApiError,
     Call,
     ChatRequest,
     ChatResponse,
     Endpoint,
+    Headers,
     Message,
     chosen_tools,
     message_of,
     messages_of,
+    named_event,
     parts_of,
     stops_of,
 )
 from inferplan.mock.fields import Fields, Json, dumps
+from inferplan.mock.seals import AFTER_REASONING, seal
 
 _STOP_REASONS = {"stop": "end_turn", "stop_sequence": "stop_sequence", "length": "max_tokens", "tool_calls": "tool_use"}
 _ERROR_TYPES = {
@@ -56,7 +62,7 @@ def listed(entry: Json) -> Json:
     return {"data": [entry], "has_more": False, "first_id": entry["id"], "last_id": entry["id"]}
 
 
-def read_prompt(body: Fields) -> ChatRequest:
+def read_prompt(body: Fields, _: Headers) -> ChatRequest:
     """What `count_tokens` takes: a request without the settings of its answer."""
     system = [message_of("system", parts)] if (parts := parts_of(body, "system")) else []
     messages = [each for message in messages_of(body) for each in _messages(message)]
@@ -70,16 +76,20 @@ def read_prompt(body: Fields) -> ChatRequest:
         tools_text=dumps(definitions) if definitions else "",
         tools=tools,
         must_call=must_call,
+        refusal=next(chain(rules.of_messages(messages_of(body)), thinking.bad_blocks(messages_of(body))), None),
     )
 
 
-def _read(body: Fields) -> ChatRequest:
-    request = read_prompt(body)
-    max_tokens = body.whole("max_tokens", 1, MAX_LENGTH)
+def _read(body: Fields, headers: Headers) -> ChatRequest:
+    request = read_prompt(body, headers)
+    max_tokens = body.whole("max_tokens", 0, MAX_LENGTH)
     if max_tokens is None:
         raise body.fault("max_tokens", "is required")
+    if max_tokens == 0:
+        rules.check_warming(body)
     return replace(
-        request,
+        thinking.applied(request, body, headers),
+        refusal=request.refusal or next(thinking.bad_settings(body, headers), None),
         max_tokens=max_tokens,
         ignore_eos=bool(body.get("ignore_eos", bool)),
         stops=stops_of(body, "stop_sequences"),
@@ -101,7 +111,9 @@ def _messages(message: Fields) -> Iterator[Message]:
     calls = tuple(Call(use.need("name", str), dumps(use.need("input", dict))) for use in uses)
     content = [part for part in parts if part.raw("type") not in _NOT_CONTENT]
     if content or not results:
-        yield message_of(role, content, calls)
+        yield message_of(role, content, calls)._replace(
+            reasoning=thinking.text_of(parts) if role == "assistant" else ""
+        )
 
 
 def _callable_tools(body: Fields) -> tuple[dict[str, Json], bool]:
@@ -112,16 +124,22 @@ def _callable_tools(body: Fields) -> tuple[dict[str, Json], bool]:
     mode = choice.choice("type", ("auto", "any", "tool", "none")) if choice.values else "auto"
     if mode in ("auto", "none"):
         return (tools if mode == "auto" else {}), False
-    return chosen_tools(body, tools, [choice.need("name", str)] if mode == "tool" else list(tools)), True
+    # A tool that Anthropic defines may be chosen too. The mock has no schema for it, and answers with text.
+    others: dict[str, Json] = {str(tool.raw("name")): {} for tool in body.children("tools")}
+    chosen = chosen_tools(body, others | tools, [choice.need("name", str)] if mode == "tool" else list(others))
+    chosen = {name: schema for name, schema in chosen.items() if name in tools}
+    return chosen, bool(chosen)
 
 
 def _usage(answer: ChatResponse) -> Json:
     """Here `input_tokens` leaves out the cached ones."""
+    details = {"output_tokens_details": {"thinking_tokens": answer.reasoning_tokens}} if answer.reasoning_tokens else {}
     return {
         "input_tokens": answer.prompt_tokens - answer.cached_tokens,
         "cache_creation_input_tokens": 0,
         "cache_read_input_tokens": answer.cached_tokens,
-        "output_tokens": answer.output_tokens,
+        "output_tokens": answer.billed_tokens,
+        **details,
     }
 
 
@@ -139,16 +157,23 @@ def _message(answer: ChatResponse, content: list[Json], ending: Json) -> Json:
 def _tool_use(answer: ChatResponse, index: int, name: str, arguments: str) -> Json:
     try:
         given = json.loads(arguments)
-    except ValueError:  # cut short by max_tokens
+    except (ValueError, RecursionError):  # cut short by max_tokens, or a fixture's free text
         given = {}
-    return {"type": "tool_use", "id": f"toolu_{answer.id}{index:02x}", "name": name, "input": given}
+    mark = AFTER_REASONING if answer.replies[0].reasoning_tokens else ""
+    use = {"type": "tool_use", "id": f"toolu_{answer.id}{index:02x}{mark}", "name": name}
+    return use | {"input": given if isinstance(given, dict) else {}}
+
+
+def _thinking(answer: ChatResponse) -> Json:
+    text, hidden = answer.replies[0].message.reasoning, answer.request.hides_reasoning
+    return {"type": "thinking", "thinking": "" if hidden else text, "signature": seal(text, hidden=hidden)}
 
 
 def _body(answer: ChatResponse) -> Json:
     reply = answer.replies[0]
-    said = reply.message()
-    content = [{"type": "text", "text": said.text}] if reply.tokens[0].call is None else []
-    content += [_tool_use(answer, index, *call) for index, call in enumerate(said.calls)]
+    content = [_thinking(answer)] if REASONING in reply.parts else []
+    content += [{"type": "text", "text": reply.message.text}] if None in reply.parts and answer.billed_tokens else []
+    content += [_tool_use(answer, index, *call) for index, call in enumerate(reply.message.calls)]
     return _message(answer, content, _ending(answer))
 
 
@@ -156,31 +181,39 @@ def _token_events(answer: ChatResponse, choice: int, position: int) -> Iterator[
     """The message starts with its first token, when the cached tokens are known."""
     reply = answer.replies[choice]
     text, call = reply.tokens[position]
-    index = 0 if call is None else call + (reply.tokens[0].call is None)
+    index = reply.parts[call]
     opens = reply.opens_part(position)
     if position == 0:
-        yield _event("message_start", message=_message(answer, [], dict.fromkeys(_ending(answer))))
+        yield named_event("message_start", message=_message(answer, [], dict.fromkeys(_ending(answer))))
     if opens:
-        block = {"type": "text", "text": ""} if call is None else _tool_use(answer, call, text, "{}")
-        yield _event("content_block_start", index=index, content_block=block)
+        yield named_event("content_block_start", index=index, content_block=_empty_block(answer, text, call))
     if position == 0:
-        yield _event("ping")
+        yield named_event("ping")
     if call is None:
-        delta = {"type": "text_delta", "text": text}
-    else:
-        delta = {"type": "input_json_delta", "partial_json": "" if opens else text}
-    yield _event("content_block_delta", index=index, delta=delta)
-    if position + 1 == len(reply.tokens) or reply.opens_part(position + 1):
-        yield _event("content_block_stop", index=index)
+        yield _delta(index, type="text_delta", text=text)
+    elif call != REASONING:
+        yield _delta(index, type="input_json_delta", partial_json="" if opens else text)
+    elif not answer.request.hides_reasoning:
+        yield _delta(index, type="thinking_delta", thinking=text)
+    if reply.closes_part(position):
+        if call == REASONING:
+            yield _delta(index, type="signature_delta", signature=_thinking(answer)["signature"])
+        yield named_event("content_block_stop", index=index)
+
+
+def _empty_block(answer: ChatResponse, first_token: str, call: int | None) -> Json:
+    if call == REASONING:
+        return {"type": "thinking", "thinking": "", "signature": ""}
+    return {"type": "text", "text": ""} if call is None else _tool_use(answer, call, first_token, "{}")
+
+
+def _delta(index: int, **delta: str) -> str:
+    return named_event("content_block_delta", index=index, delta=delta)
 
 
 def _closing_events(answer: ChatResponse) -> Iterator[str]:
-    yield _event("message_delta", delta=_ending(answer), usage=_usage(answer))
-    yield _event("message_stop")
-
-
-def _event(kind: str, **data: object) -> str:
-    return f"event: {kind}\ndata: {json.dumps({'type': kind, **data})}\n\n"
+    yield named_event("message_delta", delta=_ending(answer), usage=_usage(answer))
+    yield named_event("message_stop")
 
 
 MESSAGES = Endpoint(_read, _body, _token_events, _closing_events)

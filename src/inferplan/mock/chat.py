@@ -1,13 +1,19 @@
-"""Requests and responses, in a form that both APIs share."""
+"""Requests and responses, in a form that the APIs share."""
 
-from collections.abc import Callable, Iterator
+import json
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
+from itertools import count
 from typing import NamedTuple
 
 from inferplan.mock.fields import Fields, Json, dumps
 
 MAX_CHOICES = 128
 MAX_LENGTH = 2**31
+REASONING = -1  # in place of a tool call's number
+_EFFORTS = {"none": 0.0, "minimal": 0.25, "low": 0.5, "medium": 1.0, "high": 2.0, "xhigh": 4.0, "max": 8.0}
+_TEXT_PARTS = ("text", "input_text", "output_text")
 _MAX_STOPS = 64
 _MAX_STOP_LENGTH = 1024
 
@@ -35,7 +41,7 @@ class ApiError(Exception):
 
 class Call(NamedTuple):
     name: str
-    arguments: str  # JSON
+    arguments: str  # JSON, or a custom tool's free text
 
 
 class Message(NamedTuple):
@@ -43,10 +49,12 @@ class Message(NamedTuple):
     text: str
     calls: tuple[Call, ...] = ()
     attachments: tuple[str, ...] = ()  # images, sounds and files, as they were sent
+    reasoning: str = ""
 
 
 # A chat; or a completion's text or token ids.
 Prompt = tuple[Message, ...] | str | list[int]
+Headers = Mapping[str, str]  # by lower-case name
 
 
 @dataclass(frozen=True)
@@ -62,11 +70,18 @@ class ChatRequest:
     cache_salt: str = ""
     tools_text: str = ""  # their definitions, which are part of the prompt
     tools: dict[str, Json] = field(default_factory=dict)  # the schema of each that may be called
+    custom_tools: frozenset[str] = frozenset()  # those that take free text
     must_call: bool = False
+    effort: float | None = None  # of reasoning, as a multiple of its usual length: 0 forbids it, and None is unsaid
+    reasoning_budget: int = MAX_LENGTH
+    hides_reasoning: bool = False
     schema: Json | None = None  # of the answer, if it is to be JSON
     stream: bool = False
     usage_at_end: bool = False
     usage_throughout: bool = False
+    settings: Json = field(default_factory=dict)  # that only one API has, for writing its response
+    items: tuple[Json, ...] = ()  # the conversation as the Responses API stores it
+    refusal: ApiError | None = None  # what the provider would say to a request that the mock could answer
 
     def said_by(self, role: str) -> list[str]:
         """The texts of one role in the first prompt. A completion's prompt is the user's."""
@@ -90,7 +105,7 @@ class ChatRequest:
 
 class Token(NamedTuple):
     text: str
-    call: int | None = None  # the tool call that it belongs to; a call's first token is the tool's name
+    call: int | None = None  # the tool call that it belongs to, or REASONING; a call's first token is the tool's name
 
 
 @dataclass(frozen=True)
@@ -98,17 +113,29 @@ class Reply:
     tokens: list[Token]
     finish: str  # stop, stop_sequence, length or tool_calls
     stop: str | None = None
+    reasoning_tokens: int = 0  # the first so many
+    embedding: tuple[float, ...] | None = None  # that a fixture gives
 
     def opens_part(self, position: int) -> bool:
-        """Whether the text or a tool call starts at this token."""
+        """Whether the reasoning, the text or a tool call starts at this token."""
         return position == 0 or self.tokens[position].call != self.tokens[position - 1].call
 
+    def closes_part(self, position: int) -> bool:
+        return position + 1 == len(self.tokens) or self.opens_part(position + 1)
+
+    @cached_property
+    def parts(self) -> dict[int | None, int]:
+        """The place of each part in the reply, by its tokens' `call`."""
+        return {call: place for place, call in enumerate(dict.fromkeys(token.call for token in self.tokens))}
+
+    @cached_property
     def message(self) -> Message:
         parts: dict[int | None, list[str]] = {}
         for token in self.tokens:
             parts.setdefault(token.call, []).append(token.text)
-        text = "".join(parts.pop(None, ()))
-        return Message("assistant", text, tuple(Call(name, "".join(rest)) for name, *rest in parts.values()))
+        text, reasoning = "".join(parts.pop(None, ())), "".join(parts.pop(REASONING, ()))
+        calls = tuple(Call(name, "".join(rest)) for name, *rest in parts.values())
+        return Message("assistant", text, calls, reasoning=reasoning)
 
 
 @dataclass
@@ -124,16 +151,34 @@ class ChatResponse:
     prompt_tokens: int
     cached_tokens: int = 0
     output_tokens: int = 0  # so far
+    reasoning_tokens: int = 0  # of those
+    event_numbers: Iterator[int] = field(default_factory=count)
+
+    @property
+    def billed_tokens(self) -> int:
+        """A request for no tokens still waits for its prefill, which makes one."""
+        return 0 if self.request.max_tokens == 0 else self.output_tokens
 
 
 @dataclass(frozen=True)
 class Endpoint:
     """One route's way of reading a request and of writing the answer: whole, or as server-sent events."""
 
-    read: Callable[[Fields], ChatRequest]
+    read: Callable[[Fields, Headers], ChatRequest]
     body: Callable[[ChatResponse], Json]
     token_events: Callable[[ChatResponse, int, int], Iterator[str]]  # for one choice's token at one position
     closing_events: Callable[[ChatResponse], Iterator[str]]
+    opening_events: Callable[[ChatResponse], Iterator[str]] = lambda _: iter(())
+
+
+def named_event(kind: str, **data: object) -> str:
+    return f"event: {kind}\ndata: {json.dumps({'type': kind, **data})}\n\n"
+
+
+def effort_of(owner: Fields, key: str) -> float | None:
+    """Providers keep adding levels, so one that is not known counts as medium."""
+    level = owner.raw(key)
+    return _EFFORTS.get(level, 1.0) if isinstance(level, str) else None
 
 
 def stops_of(body: Fields, key: str) -> tuple[str, ...]:
@@ -146,6 +191,17 @@ def stops_of(body: Fields, key: str) -> tuple[str, ...]:
     return tuple(stop for stop in stops if stop)
 
 
+def prompts_of(body: Fields, key: str) -> tuple[Prompt, ...]:
+    given = body.raw(key)
+    several = isinstance(given, list) and given and isinstance(given[0], str | list)
+    prompts = tuple(given) if several else (given,)
+    for prompt in prompts:
+        ids = isinstance(prompt, list) and set(map(type, prompt)) == {int}
+        if not prompt or not (ids or isinstance(prompt, str)):
+            raise body.fault(key, "must be a string, a list of token ids, or a list of either, and not empty")
+    return prompts
+
+
 def messages_of(body: Fields) -> list[Fields]:
     if not body.need("messages", list):
         raise body.fault("messages", "must hold at least one message")
@@ -153,7 +209,7 @@ def messages_of(body: Fields) -> list[Fields]:
 
 
 def parts_of(owner: Fields, key: str) -> list[Fields]:
-    """Both APIs take content as a list of typed parts, or as a string that stands for one text part."""
+    """Every API takes content as a list of typed parts, or as a string that stands for one text part."""
     value = owner.raw(key)
     if isinstance(value, str):
         return [Fields({"type": "text", "text": value}, owner.path(key))]
@@ -163,13 +219,13 @@ def parts_of(owner: Fields, key: str) -> list[Fields]:
 
 
 def message_of(role: str, parts: list[Fields], calls: tuple[Call, ...] = ()) -> Message:
-    texts = [part.need("text", str) for part in parts if part.need("type", str) == "text"]
-    attachments = tuple(dumps(part.values) for part in parts if part.raw("type") != "text")
+    texts = [part.need("text", str) for part in parts if part.need("type", str) in _TEXT_PARTS]
+    attachments = tuple(dumps(part.values) for part in parts if part.raw("type") not in _TEXT_PARTS)
     return Message(role, "\n".join(texts), calls, attachments)
 
 
 def chosen_tools(body: Fields, tools: dict[str, Json], names: list[str]) -> dict[str, Json]:
     """The tools that `tool_choice` names. There must be one at least."""
     if not names or not all(name in tools for name in names):
-        raise body.fault("tool_choice", "asks for a function that is not among the tools")
+        raise body.fault("tool_choice", "asks for a tool that is not among the tools")
     return {name: tools[name] for name in names}

@@ -49,6 +49,8 @@ class Connection:
             return json.loads(self.body)
         except json.JSONDecodeError as error:
             raise ApiError(400, f"The request body is not valid JSON: {error}") from None
+        except RecursionError:
+            raise ApiError(400, "The request body is nested too deeply.") from None
         except ValueError:
             raise ApiError(400, "The request body is not valid JSON.") from None
 

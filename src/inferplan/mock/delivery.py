@@ -13,8 +13,11 @@ _BURST_TOKENS = 256  # written at once, before other requests get a turn
 async def send_stream(connection: Connection, endpoint: Endpoint, exchange: Exchange, stall_s: float) -> None:
     answer = exchange.answer
     await connection.begin(200, "text/event-stream; charset=utf-8", {"cache-control": "no-cache"})
+    if opening := "".join(endpoint.opening_events(answer)):
+        await connection.write(opening.encode())
     async for choice, positions in _due(connection, exchange):
         events: list[str] = []
+        reasoning_tokens = answer.replies[choice].reasoning_tokens
         for position in positions:
             if exchange.fault and answer.output_tokens == exchange.fault_at:
                 await connection.write("".join(events).encode())
@@ -23,6 +26,8 @@ async def send_stream(connection: Connection, endpoint: Endpoint, exchange: Exch
                     raise HungUp
                 await connection.pause(stall_s)
             answer.output_tokens += 1
+            if position < reasoning_tokens:
+                answer.reasoning_tokens += 1
             events += endpoint.token_events(answer, choice, position)
         await connection.write("".join(events).encode())
     await connection.write("".join(endpoint.closing_events(answer)).encode(), last=True)
@@ -31,6 +36,7 @@ async def send_stream(connection: Connection, endpoint: Endpoint, exchange: Exch
 async def send_whole(connection: Connection, endpoint: Endpoint, exchange: Exchange, stall_s: float) -> None:
     async for _, positions in _due(connection, exchange):
         exchange.answer.output_tokens += len(positions)
+    exchange.answer.reasoning_tokens = sum(reply.reasoning_tokens for reply in exchange.answer.replies)
     data = json.dumps(endpoint.body(exchange.answer)).encode()
     if exchange.fault == "stall":
         await connection.pause(stall_s)

@@ -14,6 +14,9 @@ from inferplan.notes import setting
 
 FORMAT_VERSION = 1
 APIS = ("openai", "anthropic")
+OF_OPENAI = ("responses", "embeddings")  # which a match may name apart from the rest of "openai"
+_WITH_FIELDS = (*APIS, "responses")
+_MAX_FLOAT32 = 3.4e38
 _LIMIT_MIB = 32
 _MAX_FIXTURES = 10_000
 _MAX_DEPTH = 64
@@ -31,9 +34,12 @@ class Match:
     tool: str | None = None
     tool_result: str | None = None
 
+    def allows(self, api: str) -> bool:
+        return self.api in (None, api) or (self.api == "openai" and api in OF_OPENAI)
+
     def holds(self, api: str, request: ChatRequest) -> bool:
         return (
-            self.api in (None, api)
+            self.allows(api)
             and self.model in (None, request.model)
             and (self.tool is None or self.tool in request.tools)
             and (self.user is None or any(self.user in text for text in request.said_by("user")[-1:]))
@@ -58,9 +64,26 @@ class Fixture:
     error: Failure | None = None
     fault: str | None = None
     fields: dict[str, Json] = field(default_factory=dict)  # to set in the response, for each API
+    reasoning: str | None = None
+    embedding: tuple[float, ...] | None = None
+
+    @property
+    def speaks(self) -> bool:
+        return self.text is not None or self.reasoning is not None or bool(self.calls)
+
+    def suits(self, api: str) -> bool:
+        """Words are no answer to a request for embeddings, nor a vector to any other. An error or a fault suits all."""
+        if api == "embeddings":
+            return not self.speaks and bool(self.embedding or self.error or self.fault)
+        return self.embedding is None
+
+    def fields_for(self, api: str) -> Json:
+        """All of OpenAI's routes have errors of one shape."""
+        shared = self.fields.get("openai", {}) if self.error and api in OF_OPENAI else {}
+        return shared | self.fields.get(api, {})
 
     def answers(self, api: str, request: ChatRequest) -> bool:
-        if not self.match.holds(api, request):
+        if not (self.match.holds(api, request) and self.suits(api)):
             return False
         if not self.calls:
             return True
@@ -126,7 +149,9 @@ def _fixtures(entries: Sequence[object]) -> list[Fixture]:
 
 
 def _fixture(entry: Fields) -> Fixture:
-    entry.only("note", "match", "times", "text", "tool_calls", "error", "fault", *APIS)
+    entry.only(
+        "note", "match", "times", "reasoning", "text", "tool_calls", "embedding", "error", "fault", *_WITH_FIELDS
+    )
     fixture = Fixture(
         match=_match(entry.child("match")),
         times=entry.whole("times", 1, 10**9),
@@ -134,28 +159,50 @@ def _fixture(entry: Fields) -> Fixture:
         calls=tuple(map(_call, entry.children("tool_calls"))),
         error=None if entry.raw("error") is None else _failure(entry.child("error")),
         fault=None if entry.raw("fault") is None else entry.choice("fault", ("stall", "cut")),
-        fields={api: _json_object(entry, api) for api in APIS},
+        fields={api: _json_object(entry, api) for api in _WITH_FIELDS},
+        reasoning=entry.get("reasoning", str),
+        embedding=_embedding(entry),
     )
-    answers = fixture.text is not None or fixture.calls or fixture.fault
+    answers = fixture.speaks or fixture.embedding or fixture.fault
     if fixture.error and answers:
-        raise entry.fault("error", "cannot stand beside text, tool_calls or fault")
+        raise entry.fault("error", "cannot stand beside text, tool_calls, reasoning, embedding or fault")
+    if fixture.embedding and fixture.speaks:
+        raise entry.fault("embedding", "cannot stand beside text, tool_calls or reasoning")
+    if fixture.embedding and not fixture.match.allows("embeddings"):
+        raise entry.fault("embedding", f"is no answer where match.api is {fixture.match.api}")
     if not (fixture.error or answers or any(fixture.fields.values())):
-        raise InferplanError(f"{entry.place or 'a fixture'} needs text, tool_calls, an error or a fault")
+        raise InferplanError(
+            f"{entry.place or 'a fixture'} needs text, tool_calls, reasoning, an embedding, an error or a fault"
+        )
+    if fixture.match.api == "embeddings" and not fixture.suits("embeddings"):
+        raise entry.fault("match", "is for embeddings, which take an embedding, an error or a fault, and no words")
     return fixture
+
+
+def _embedding(entry: Fields) -> tuple[float, ...] | None:
+    values = entry.get("embedding", list)
+    if values is None:
+        return None
+    if not values or not all(type(value) in (int, float) and abs(value) <= _MAX_FLOAT32 for value in values):
+        raise entry.fault("embedding", "must be a list of numbers that fit in 32 bits, and not empty")
+    return tuple(map(float, values))
 
 
 def _match(match: Fields) -> Match:
     texts = ("model", "user", "system", "tool", "tool_result")
     match.only("api", *texts)
-    api = None if match.raw("api") is None else match.choice("api", APIS)
+    api = None if match.raw("api") is None else match.choice("api", (*APIS, *OF_OPENAI))
     return Match(api, **{key: match.get(key, str) for key in texts})
 
 
 def _call(call: Fields) -> Call:
-    call.only("name", "arguments")
+    call.only("name", "arguments", "input")
     if not call.need("name", str):
         raise call.fault("name", "must not be empty")
-    return Call(call.need("name", str), dumps(_json_object(call, "arguments")))
+    text = call.get("input", str)
+    if text is not None and call.raw("arguments") is not None:
+        raise call.fault("input", "cannot stand beside arguments")
+    return Call(call.need("name", str), dumps(_json_object(call, "arguments")) if text is None else text)
 
 
 def _failure(error: Fields) -> Failure:

@@ -1,10 +1,13 @@
-"""What the mock says: a fixture's answer, a tool call, JSON or filler; and where that stops."""
+"""What the mock says: its reasoning, then a fixture's answer, a tool call, JSON or filler; and where that stops."""
 
+import math
 import random
 import re
+from dataclasses import replace
+from typing import NamedTuple
 
 from inferplan.checks import quoted
-from inferplan.mock.chat import Call, ChatRequest, Reply, Token
+from inferplan.mock.chat import REASONING, Call, ChatRequest, Reply, Token
 from inferplan.mock.filler import filler
 from inferplan.mock.fixtures import Fixture
 from inferplan.mock.schemas import json_for
@@ -12,12 +15,47 @@ from inferplan.mock.tokens import split
 
 _WORD = re.compile(r"[A-Z]?[a-z]+")
 _QUESTION_CHARACTERS = 2000
+_CUSTOM_INPUT_TOKENS = 12
+
+
+class Lengths(NamedTuple):
+    """Where filler ends by itself, in tokens."""
+
+    text: int
+    reasoning: int  # at medium effort
+
+    def of_reasoning(self, request: ChatRequest) -> int:
+        return min(math.ceil(self.reasoning * (request.effort or 0)), request.reasoning_budget)
 
 
 def compose(
-    request: ChatRequest, fixture: Fixture | None, *, limit: int, usual_tokens: int, chance: random.Random
+    request: ChatRequest, fixture: Fixture | None, *, limit: int, usual: Lengths, chance: random.Random
 ) -> Reply:
-    """A reply of one to `limit` tokens."""
+    """A reply of one to `limit` tokens, of which reasoning takes the first. A limit of 0 gets an empty one."""
+    if limit == 0:
+        return Reply([Token("")], "length", embedding=fixture.embedding if fixture else None)
+    thoughts = [Token(word, REASONING) for word in _reasoning(request, fixture, limit, usual, chance)]
+    if len(thoughts) == limit:
+        return Reply(thoughts, "length", reasoning_tokens=limit)
+    rest = replace(request, min_tokens=max(0, request.min_tokens - len(thoughts)))
+    reply = _answer(rest, fixture, limit - len(thoughts), usual.text, chance)
+    return replace(reply, tokens=thoughts + reply.tokens, reasoning_tokens=len(thoughts))
+
+
+def _reasoning(
+    request: ChatRequest, fixture: Fixture | None, limit: int, usual: Lengths, chance: random.Random
+) -> list[str]:
+    """Many models reason unasked, so a fixture's reasoning is given unless the request forbids it."""
+    if request.effort == 0:
+        return []
+    if fixture and fixture.speaks:
+        return split(fixture.reasoning or "")[:limit]
+    return filler(min(usual.of_reasoning(request), limit), chance)
+
+
+def _answer(
+    request: ChatRequest, fixture: Fixture | None, limit: int, usual_tokens: int, chance: random.Random
+) -> Reply:
     words, calls = _content(request, fixture, min(usual_tokens, limit + 1), chance)
     if not calls:
         missing = max(0, (limit if request.ignore_eos else min(request.min_tokens, limit)) - len(words))
@@ -41,6 +79,8 @@ def _content(
         return split(fixture.text or ""), fixture.calls
     if request.must_call or (request.tools and not request.tool_results and not request.ignore_eos):
         name = _likeliest_tool(request)
+        if name in request.custom_tools:
+            return [], (Call(name, "".join(filler(_CUSTOM_INPUT_TOKENS, chance))),)
         return [], (Call(name, json_for({"type": "object"} | request.tools[name], chance, f"tool {quoted(name)}")),)
     if request.schema is not None:
         return split(json_for(request.schema, chance, "the answer")), ()

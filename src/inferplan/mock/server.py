@@ -22,7 +22,8 @@ class MockServer:
     The default deployment is Llama 3.1 8B on one H100. `speed` divides every delay, and `math.inf` leaves none.
     `fixtures` is a file's path, or a list of fixtures. `faults` gives the share of requests that meet each of
     "rate-limit", "server-error", "stall" and "cut". `output_tokens` is the length at which filler text ends by itself,
-    and `max_queue` the most requests that may wait on one replica.
+    `reasoning_tokens` that of filler reasoning at medium effort, and `max_queue` the most requests that may wait on one
+    replica. With `check_requests` off, it answers conversations that the providers refuse.
     """
 
     def __init__(
@@ -40,6 +41,8 @@ class MockServer:
         seed: int = 0,
         host: str = "127.0.0.1",
         port: int = 0,
+        reasoning_tokens: int | str = 50,
+        check_requests: bool = True,
     ) -> None:
         if not (find_spec("uvicorn") and find_spec("prometheus_client")):
             raise InferplanError(
@@ -60,6 +63,8 @@ class MockServer:
             max_queue=max_queue,
             served_model_name=served_model_name,
             seed=seed,
+            reasoning_tokens=reasoning_tokens,
+            check_requests=check_requests,
         )
         self._listener: Listener | None = None
 
@@ -94,7 +99,7 @@ class MockServer:
 
     @property
     def requests(self) -> list[RecordedRequest]:
-        """The latest 1,000, oldest first, without those for /health and /metrics."""
+        """The latest 1,000, oldest first, without those for /health, /ping and /metrics."""
         return self._service.journal.requests()
 
     def add_fixture(self, **fixture: Any) -> None:

@@ -3,16 +3,16 @@
 import random
 import time
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from inferplan import checks, units
 from inferplan.deployment import Deployment
 from inferplan.mock.chat import ApiError, ChatRequest, ChatResponse, Reply
 from inferplan.mock.faults import Faults
-from inferplan.mock.fixtures import Fixture, Fixtures, FixtureSource
+from inferplan.mock.fixtures import OF_OPENAI, Fixture, Fixtures, FixtureSource
 from inferplan.mock.journal import Journal
 from inferplan.mock.live import Job, LiveFleet, start_for_any_request
-from inferplan.mock.replies import compose
+from inferplan.mock.replies import Lengths, compose
 from inferplan.mock.tokens import answer_id, length_of, pieces_of
 from inferplan.workloads.request import Piece, Request
 
@@ -46,6 +46,8 @@ class Service:
         max_queue: int,
         served_model_name: str | None,
         seed: int,
+        reasoning_tokens: int | str,
+        check_requests: bool,
     ) -> None:
         checks.instance("deployment", deployment, Deployment)
         if served_model_name is not None:
@@ -56,7 +58,12 @@ class Service:
         self.model = served_model_name or deployment.model.name
         self.fixtures = Fixtures(fixtures)
         self.journal = Journal()
-        self._usual_tokens = units.tokens("output_tokens", output_tokens, 1, _MAX_OUTPUT_TOKENS)
+        self._usual = Lengths(
+            units.tokens("output_tokens", output_tokens, 1, _MAX_OUTPUT_TOKENS),
+            units.tokens("reasoning_tokens", reasoning_tokens, 0, _MAX_OUTPUT_TOKENS),
+        )
+        checks.instance("check_requests", check_requests, bool)
+        self._checks_requests = check_requests
         self._seed = checks.whole("seed", seed, 0, 2**63)
         self._faults = Faults(faults, self._seed)
         self._chance = random.Random(f"requests {self._seed}")
@@ -68,22 +75,20 @@ class Service:
 
     def prepare(self, api: str, request: ChatRequest, notify: Callable[[], None]) -> Exchange:
         """Raises ApiError where the answer is an error."""
+        self._check(request)
         prompts = [pieces_of(request, prompt, self._most_counted) for prompt in request.prompts]
         limits = [self._limit(api, request, length_of(pieces)) for pieces in prompts]
         self._check_size(request, max(limits))
         fault = self._drawn_fault()
-        fixture = self.fixtures.take(api, request)
-        fields = fixture.fields.get(api, {}) if fixture else {}
-        if fixture and (error := fixture.error):
-            retry_after_s = error.retry_after_s
-            if retry_after_s is None and error.status == 429:
-                retry_after_s = self.retry_after_s
-            raise ApiError(error.status, error.message, retry_after_s=retry_after_s, fields=fields)
+        if api == "embeddings":  # each text has a fixture of its own
+            fixtures = [self._fixture(api, replace(request, prompts=(prompt,))) for prompt in request.prompts]
+        else:
+            fixtures = [self._fixture(api, request)] * len(prompts)
 
         replies, jobs = [], []
-        for pieces, limit in zip(prompts, limits, strict=True):
+        for pieces, limit, fixture in zip(prompts, limits, fixtures, strict=True):
             for reply in self._replies(request, fixture, pieces, limit):
-                simulated = Request(0.0, length_of(pieces), len(reply.tokens), pieces, answer_id(reply.message()))
+                simulated = Request(0.0, length_of(pieces), len(reply.tokens), pieces, answer_id(reply.message))
                 replies.append(reply)
                 jobs.append(Job(simulated, "length" if reply.finish == "length" else "stop", limit, request.n, notify))
         answer = ChatResponse(
@@ -92,14 +97,29 @@ class Service:
             model=request.model or self.model,
             request=request,
             replies=replies,
-            fields=fields,
+            fields=fixtures[0].fields_for(api) if fixtures[0] else {},
             prompt_tokens=sum(map(length_of, prompts)),
         )
         tokens = sum(len(reply.tokens) for reply in replies)
         fault_at = self._chance.randrange(min(1, tokens - 1), tokens)
-        return Exchange(answer, jobs, (fixture and fixture.fault) or fault, fault_at)
+        return Exchange(answer, jobs, next((each.fault for each in fixtures if each and each.fault), fault), fault_at)
+
+    def _check(self, request: ChatRequest) -> None:
+        if request.refusal and self._checks_requests:
+            raise request.refusal
+
+    def _fixture(self, api: str, request: ChatRequest) -> Fixture | None:
+        """Raises its error, if it has one."""
+        fixture = self.fixtures.take(api, request)
+        if fixture and (error := fixture.error):
+            retry_after_s = error.retry_after_s
+            if retry_after_s is None and error.status == 429:
+                retry_after_s = self.retry_after_s
+            raise ApiError(error.status, error.message, retry_after_s=retry_after_s, fields=fixture.fields_for(api))
+        return fixture
 
     def count_tokens(self, request: ChatRequest) -> int:
+        self._check(request)
         tokens = length_of(pieces_of(request, request.prompts[0], self._most_counted))
         if tokens > self._most_counted:
             raise ApiError(400, f"prompt is too long: the mock counts up to {self._most_counted} tokens")
@@ -110,17 +130,14 @@ class Service:
     ) -> list[Reply]:
         """The same prompt and seeds give the same replies, whatever else the server has been asked."""
         chance = random.Random(f"{self._seed} {request.seed} {pieces}")
-        return [
-            compose(request, fixture, limit=limit, usual_tokens=self._usual_tokens, chance=chance)
-            for _ in range(request.n)
-        ]
+        return [compose(request, fixture, limit=limit, usual=self._usual, chance=chance) for _ in range(request.n)]
 
     def _limit(self, api: str, request: ChatRequest, prompt_tokens: int) -> int:
         """The most tokens that the answer may have. The refusals are worded as clients expect to find them."""
         context, room = self.max_model_len, self.max_model_len - prompt_tokens
         if room >= (request.max_tokens or 1):
-            return request.max_tokens or room
-        if api == "openai":
+            return room if request.max_tokens is None else request.max_tokens
+        if api != "anthropic":
             asked = f" and {request.max_tokens} more are requested for the answer" if request.max_tokens else ""
             message = (
                 f"This model's maximum context length is {context} tokens. However, the prompt has "
@@ -131,11 +148,12 @@ class Service:
         else:
             lengths = f"{prompt_tokens} + {request.max_tokens} > {context}"
             message = f"input length and `max_tokens` exceed context limit: {lengths}"
-        param = "messages" if isinstance(request.prompts[0], tuple) else "prompt"
+        param = "input" if api in OF_OPENAI else "messages" if isinstance(request.prompts[0], tuple) else "prompt"
         raise ApiError(400, message, param=param, code="context_length_exceeded")
 
     def _check_size(self, request: ChatRequest, limit: int) -> None:
-        each = limit if request.ignore_eos else min(limit, max(request.min_tokens, self._usual_tokens))
+        usual = self._usual.text + self._usual.of_reasoning(request)
+        each = limit if request.ignore_eos else min(limit, max(request.min_tokens, usual))
         if each * request.n * len(request.prompts) > _MAX_OUTPUT_TOKENS:
             raise ApiError(400, f"the mock writes at most {_MAX_OUTPUT_TOKENS:,} tokens a request", param="max_tokens")
 

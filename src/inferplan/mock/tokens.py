@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 from hashlib import blake2b
-from itertools import islice
+from itertools import chain, islice, repeat
 
 from inferplan.mock.chat import ChatRequest, Message, Prompt
 from inferplan.workloads.request import Piece
@@ -43,13 +43,32 @@ def pieces_of(request: ChatRequest, prompt: Prompt, most_tokens: int) -> tuple[P
     return tuple(pieces)
 
 
+def tokens_of(request: ChatRequest) -> Iterator[str]:
+    """The first prompt, which is text or a chat, as the tokens that `pieces_of` counts."""
+    prompt = request.prompts[0]
+    if not isinstance(prompt, tuple):
+        yield from _each_token(str(prompt))
+        return
+    yield from _each_token(request.tools_text)
+    for message in (*_as_templated(prompt), Message("assistant", "")):
+        yield from ("<|start|>", message.role, "<|message|>", "\n")
+        yield from repeat("<|attachment|>", _ATTACHMENT_TOKENS * len(message.attachments))
+        yield from chain(_each_token(message.reasoning), _each_token(message.text))
+        for call in message.calls if message.role == "assistant" else ():
+            yield from chain([call.name], _each_token(call.arguments))
+
+
+def _each_token(text: str) -> Iterator[str]:
+    return (token[0] for token in _TOKEN.finditer(text))
+
+
 def length_of(pieces: tuple[Piece, ...]) -> int:
     return sum(tokens for _, tokens in pieces)
 
 
 def answer_id(message: Message) -> int:
     """An answer is one piece, so that its KV is found when the next turn quotes it."""
-    return _content_id(repr((message.text, message.calls)))
+    return _content_id(message.reasoning + repr((message.text, message.calls)))
 
 
 def _pieces(request: ChatRequest, prompt: Prompt, most_tokens: int) -> Iterator[Piece]:
@@ -63,9 +82,16 @@ def _pieces(request: ChatRequest, prompt: Prompt, most_tokens: int) -> Iterator[
             yield _content_id(repr(ids)), len(ids)
     else:
         yield from _text_pieces(request.tools_text)
-        for message in prompt:
+        for message in _as_templated(prompt):
             yield from _message_pieces(message, most_tokens)
         yield _role_piece("assistant")
+
+
+def _as_templated(messages: tuple[Message, ...]) -> Iterator[Message]:
+    """Chat templates keep reasoning through a tool loop, and drop it once the user has spoken again."""
+    asked = max((at for at, message in enumerate(messages) if message.role == "user"), default=0)
+    for at, message in enumerate(messages):
+        yield message._replace(reasoning="") if at < asked and message.reasoning else message
 
 
 def _message_pieces(message: Message, most_tokens: int) -> Iterator[Piece]:
@@ -73,7 +99,7 @@ def _message_pieces(message: Message, most_tokens: int) -> Iterator[Piece]:
     for attachment in message.attachments:
         yield _content_id(attachment), _ATTACHMENT_TOKENS
     if message.role == "assistant":
-        texts = (message.text, *(call.arguments for call in message.calls))
+        texts = (message.reasoning, message.text, *(call.arguments for call in message.calls))
         tokens = islice((token for text in texts for token in _TOKEN.finditer(text)), most_tokens)
         yield answer_id(message), len(message.calls) + sum(1 for _ in tokens)
     else:
