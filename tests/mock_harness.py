@@ -14,6 +14,7 @@ from inferplan.mock import MockServer
 from inferplan.mock.app import App
 
 CHAT, COMPLETIONS, MESSAGES = "/v1/chat/completions", "/v1/completions", "/v1/messages"
+RESPONSES, EMBEDDINGS = "/v1/responses", "/v1/embeddings"
 
 
 class JumpingLoop(asyncio.SelectorEventLoop):

@@ -15,7 +15,7 @@ from inferplan.mock.drift.client import Client, Event, Response
 from inferplan.mock.drift.packages import check_response
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "fixtures.json"
-PROBES = {probe.name: probe for probe in probes.PORTABLE}
+PROBES = {probe.name: probe for probe in (*probes.PORTABLE, *probes.MOCK_ONLY)}
 KEY = "sk-proj-Zq81xT4mWv0LpN7c"
 GONE = object()
 
@@ -88,6 +88,16 @@ def test_the_mock_and_the_example_have_not_drifted(capsys):
         ("Anthropic's models", ["data", 0, "created_at"], "today", "data[0].created_at", "wrong type"),
         ("message without messages", ["error", "type"], "bad", "error.type", "unknown value"),
         ("chat without messages", ["error", "message"], GONE, "error.message", "missing"),
+        ("response", ["parallel_tool_calls"], GONE, "parallel_tool_calls", "missing"),
+        ("response tool call", ["output", 0, "arguments"], {}, "output[0].arguments", "wrong type"),
+        ("response, streamed", [4, "logprobs"], GONE, "response.output_text.delta.logprobs", "missing"),
+        ("response, streamed", [4, "sequence_number"], 3, "stream", "its events are not numbered"),
+        ("embeddings", ["data", 1, "embedding", 5], "0.1", "data[1].embedding[5]", "wrong type"),
+        ("packed embedding", ["data", 0, "embedding"], "AAA=", "data", "its vectors are not"),
+        ("packed embedding", ["usage"], GONE, "usage", "missing"),
+        ("thinking", ["content", 0, "signature"], GONE, "content[0].signature", "missing"),
+        ("chat reasoning", ["choices", 0, "message", "thoughts"], "", "choices[0].message.thoughts", "unknown key"),
+        ("tokens", ["count"], GONE, "count", "missing"),
     ],
 )
 def test_each_damage_is_caught_at_its_path(server, case, steps, value, path, problem):
@@ -105,12 +115,42 @@ def test_each_damage_is_caught_at_its_path(server, case, steps, value, path, pro
 
 
 @pytest.mark.parametrize(
-    ("case", "lost"), [("message, streamed", 1), ("message, streamed", -1), ("chat, streamed", -1)]
+    ("case", "lost"),
+    [
+        ("message, streamed", 1),
+        ("message, streamed", -1),
+        ("chat, streamed", -1),
+        ("response, streamed", 3),
+        ("response, streamed", -1),
+    ],
 )
 def test_a_lost_event_is_caught(server, case, lost):
     response = Client(server.url).send(PROBES[case], "m")
     del response.events[lost]
     assert [finding.path for finding in check_response(PROBES[case], response)] == ["stream"]
+
+
+def test_the_probes_reach_every_route_and_bring_out_every_event(server):
+    served = Client(server.url).send(PROBES["unknown route"], "m").body["error"]["message"].split("It serves ")[1]
+    probed = {probe.path.replace(probes.STORED_ID, "ID") for probe in (*PROBES.values(), *probes.OF_THE_STORE)}
+    assert set(served.rstrip(".").split(", ")) - probed == {"/health", "/metrics"}
+    streams = [probe for probe in PROBES.values() if probe.streams and probe.path == probes.RESPONSES]
+    seen = {event.name for probe in streams for event in Client(server.url).send(probe, "m").events}
+    texts = (
+        "output_text",
+        "reasoning_text",
+        "reasoning_summary_text",
+        "function_call_arguments",
+        "custom_tool_call_input",
+    )
+    expected = ["created", "in_progress", "completed", "incomplete"]
+    expected += [f"{name}.{end}" for name in texts for end in ("delta", "done")]
+    expected += [
+        f"{name}.{end}"
+        for name in ("output_item", "content_part", "reasoning_summary_part")
+        for end in ("added", "done")
+    ]
+    assert seen == {f"response.{name}" for name in expected}
 
 
 def test_drift_in_the_mock_itself_fails_the_command(monkeypatch, capsys):
@@ -127,6 +167,7 @@ def test_drift_in_a_fixture_names_it(tmp_path):
         {"text": "fine"},
         {"match": {"api": "openai"}, "text": "a", "openai": {"finish_reason": "filtered"}},
         {"error": {"status": 400}, "anthropic": {"type": "oops"}},
+        {"match": {"api": "responses"}, "text": "a", "responses": {"status": "done"}},
     ]
     path = tmp_path / "mine.json"
     path.write_text(json.dumps({"format_version": 1, "fixtures": fixtures}), encoding="utf-8")
@@ -135,12 +176,21 @@ def test_drift_in_a_fixture_names_it(tmp_path):
         ("fixtures[1]", "choices[0].finish_reason"),
         ("fixtures[1]", "chunk.choices[0].finish_reason"),
         ("fixtures[2]", "error.type"),
+        ("fixtures[3]", "status"),
+        ("fixtures[3]", "response.completed.response.status"),
     }
 
 
 def test_another_mock_has_the_same_shapes(server):
     drift = check_drift(against=f"{server.url}/v1/")
     assert (drift.differences, drift.skipped, drift.compared) == ((), {}, len(probes.PORTABLE))
+
+
+def test_a_model_that_only_chats_and_runs_out_of_tokens_is_no_drift():
+    refusal = {"match": {"api": "embeddings"}, "error": {"status": 403}}
+    with MockServer(speed=math.inf, output_tokens=300, fixtures=[refusal]) as live:
+        drift = check_drift(against=live.url, api="openai")
+    assert (drift.drifted, set(drift.skipped)) == (False, {"embeddings", "response", "response, streamed"})
 
 
 def test_shapes_tell_what_would_break_a_client_from_what_would_not():

@@ -59,6 +59,7 @@ def test_a_fixture_sets_fields_of_each_api_and_causes_faults():
         ({}, True),
         ({"api": "openai", "model": "m", "system": "pirate", "user": "last"}, True),
         ({"api": "anthropic"}, False),
+        ({"api": "responses"}, False),
         ({"model": "other"}, False),
         ({"user": "first"}, False),
         ({"user": "pirate"}, False),
@@ -91,6 +92,13 @@ def file_of(*fixtures):
         (file_of({"tool_calls": [{"name": "f", "arguments": {"x": math.nan}}]}), "arguments holds something"),
         (file_of({"error": {"status": 200}}), "fixtures[0].error.status must be a whole number from 400 to 599"),
         (file_of({"error": {"status": 500}, "text": "a"}), "fixtures[0].error cannot stand beside"),
+        (file_of({"embedding": []}), "fixtures[0].embedding must be a list of numbers"),
+        (file_of({"embedding": [1, True]}), "fixtures[0].embedding must be a list of numbers"),
+        (file_of({"embedding": [math.nan]}), "fixtures[0].embedding must be a list of numbers"),
+        (file_of({"embedding": [1], "text": "a"}), "fixtures[0].embedding cannot stand beside"),
+        (file_of({"embedding": [1], "match": {"api": "anthropic"}}), "is no answer where match.api is anthropic"),
+        (file_of({"text": "a", "match": {"api": "embeddings"}}), "fixtures[0].match is for embeddings"),
+        (file_of({"tool_calls": [{"name": "f", "arguments": {}, "input": ""}]}), "input cannot stand beside"),
         (file_of({"fault": "fire"}), "fixtures[0].fault must be one of stall, cut"),
         (file_of(*[{"text": ""}] * 10_001), "the limit is 10,000"),
     ],
@@ -102,6 +110,24 @@ def test_a_bad_file_gets_one_line_with_the_place(tmp_path, document, words):
         MockServer(fixtures=path)
     assert str(raised.value).startswith(f"{path}: ")
     assert words in str(raised.value)
+
+
+def test_a_file_of_the_first_release_still_loads_and_answers_as_it_did(tmp_path):
+    path = tmp_path / "old.json"
+    path.write_text(
+        """{"format_version": 1, "note": "every key", "fixtures": [
+          {"match": {"api": "openai", "model": "m", "user": "a", "system": "s", "tool": "get_weather"}, "times": 1,
+           "text": "On it.", "tool_calls": [{"name": "get_weather", "arguments": {"x": 1}}], "openai": {"id": "mine"}},
+          {"match": {"tool_result": "x"}, "fault": "stall", "note": "n"},
+          {"match": {"api": "anthropic"}, "text": "Hi", "anthropic": {"stop_reason": "refusal"}},
+          {"error": {"status": 503, "message": "Later.", "retry_after_s": 2}}]}""",
+        encoding="utf-8",
+    )
+    body = {"model": "m", "messages": [{"role": "system", "content": "s"}, *user("a")], "tools": TOOLS}
+    thinking = {"messages": user("a"), "max_tokens": 2000, "thinking": {"type": "enabled", "budget_tokens": 1024}}
+    first, second, message = ask_all([(CHAT, body), (CHAT, body), (MESSAGES, thinking)], fixtures=path)
+    assert (first.json["id"], said(first), second.status, second.headers["retry-after"]) == ("mine", "On it.", 503, "2")
+    assert (message.json["content"], message.json["stop_reason"]) == ([{"type": "text", "text": "Hi"}], "refusal")
 
 
 def test_any_damaged_fixture_is_served_or_refused():

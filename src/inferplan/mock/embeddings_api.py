@@ -16,6 +16,7 @@ from inferplan.mock.tokens import length_of, pieces_of
 _MAX_INPUTS = 2048
 _MAX_INPUT_TOKENS = 8192
 _MAX_REQUEST_TOKENS = 300_000
+_MOST_COUNTED = 2 * _MAX_REQUEST_TOKENS  # counting holds up every stream
 _SIZES = {"text-embedding-ada-002": 1536, "text-embedding-3-small": 1536, "text-embedding-3-large": 3072}
 _USUAL_SIZE, _MAX_SIZE = 1536, 8192  # of any other model
 _WORD = re.compile(r"[\u3040-\u9fff]|[^\W\u3040-\u9fff]+")  # Chinese and Japanese have no spaces
@@ -38,16 +39,22 @@ def _check_lengths(request: ChatRequest) -> None:
     """Only OpenAI's own models are held to its length for one input. Any other has the deployment's context."""
     total = 0
     for prompt in request.prompts:
-        tokens = length_of(pieces_of(request, prompt, _MAX_REQUEST_TOKENS))
+        tokens = length_of(pieces_of(request, prompt, _MOST_COUNTED))
         total += tokens
         if tokens > _MAX_INPUT_TOKENS and request.model in _SIZES:
             words = (
                 f"This model's maximum context length is {_MAX_INPUT_TOKENS} tokens, however you requested {tokens}."
             )
             raise ApiError(400, words, param="input")
-        if total > _MAX_REQUEST_TOKENS:
-            words = f"Requested at least {total} tokens, max {_MAX_REQUEST_TOKENS} tokens per request"
-            raise ApiError(400, words, code="max_tokens_per_request")
+        if total > _MOST_COUNTED:
+            break
+    if total > _MAX_REQUEST_TOKENS:
+        count = f"at least {total}" if total > _MOST_COUNTED else total
+        words, code = (
+            f"Requested {count} tokens, max {_MAX_REQUEST_TOKENS} tokens per request",
+            "max_tokens_per_request",
+        )
+        raise ApiError(400, words, code=code, fields={"type": code})
 
 
 def _body(answer: ChatResponse) -> Json:

@@ -177,7 +177,9 @@ def _envelope(answer: ChatResponse, kind: str, choices: list[Json], *, usage: bo
         }
         if answer.reasoning_tokens:
             body["usage"]["completion_tokens_details"] = {"reasoning_tokens": answer.reasoning_tokens}
-    return body | {key: value for key, value in answer.fields.items() if key != "finish_reason"}
+    if answer.fields:
+        body |= {key: value for key, value in answer.fields.items() if key != "finish_reason"}
+    return body
 
 
 def _choice(answer: ChatResponse, index: int, content: Json, *, last: bool = True) -> Json:

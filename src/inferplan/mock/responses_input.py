@@ -1,9 +1,8 @@
 """Reading a request of OpenAI's Responses API, whose conversation is a list of items, some of them stored."""
 
 from collections.abc import Iterator
-from itertools import chain, groupby
+from itertools import groupby
 
-from inferplan.mock import rules
 from inferplan.mock.chat import (
     MAX_LENGTH,
     ApiError,
@@ -19,7 +18,8 @@ from inferplan.mock.chat import (
 from inferplan.mock.fields import Fields, Json, dumps
 from inferplan.mock.openai_api import ANY_OBJECT, TOOL_KINDS
 from inferplan.mock.response_store import ResponseStore
-from inferplan.mock.seals import is_own_id, opened
+from inferplan.mock.responses_rules import refusals
+from inferplan.mock.seals import opened
 
 _ROLES = {"system": "system", "developer": "system", "user": "user", "assistant": "assistant"}
 _CALL_TEXTS = {"function_call": "arguments", "custom_tool_call": "input"}
@@ -48,18 +48,17 @@ def read(store: ResponseStore, body: Fields, _: Headers) -> ChatRequest:
     if body.raw("conversation") is not None:
         raise body.fault("conversation", "is not served by the mock; use previous_response_id")
     previous = body.get("previous_response_id", str)
-    given = _input(body, required=previous is None)
-    stored = [Fields(item, "a stored item") for item in ([] if previous is None else store.conversation(previous))]
-    items = [_resolved(store, item) for item in (*stored, *given)]
-    values = tuple(item.values for item in items)
+    earlier = [] if previous is None else store.conversation(previous)
+    stored = [_resolved(store, Fields(item, "a stored item")) for item in earlier]
+    given = [_resolved(store, item) for item in _input(body, required=previous is None)]
+    items = [*stored, *given]
     instructions = body.get("instructions", str)
-    max_tokens = body.whole("max_output_tokens", 1, MAX_LENGTH)
     offered = {tool.need("name", str): tool for tool in body.children("tools") if tool.need("type", str) in TOOL_KINDS}
     tools, must_call = _callable_tools(body, {name: tool.child("parameters").values for name, tool in offered.items()})
     return ChatRequest(
         model=body.get("model", str),
         prompts=((*([Message("system", instructions)] if instructions else []), *_messages(items)),),
-        max_tokens=max_tokens,
+        max_tokens=body.whole("max_output_tokens", 1, MAX_LENGTH),
         ignore_eos=bool(body.get("ignore_eos", bool)),
         seed=body.whole("seed", -(2**63), 2**64) or 0,
         cache_salt=body.get("cache_salt", str) or "",
@@ -71,8 +70,8 @@ def read(store: ResponseStore, body: Fields, _: Headers) -> ChatRequest:
         schema=_schema(body.child("text").child("format")),
         stream=bool(body.get("stream", bool)),
         settings=_settings(body),
-        items=values,
-        refusal=next(chain(_never_stored(store, body, given), rules.of_responses(values, max_tokens)), None),
+        items=tuple(item.values for item in items),
+        refusal=next(refusals(store, body, stored, given), None),
     )
 
 
@@ -97,19 +96,6 @@ def _resolved(store: ResponseStore, item: Fields) -> Fields:
         item = Fields(found, item.place)
         kind = item.need("type", str)
     return Fields(item.values | {"type": kind}, item.place)
-
-
-def _never_stored(store: ResponseStore, body: Fields, given: list[Fields]) -> Iterator[ApiError]:
-    """Reasoning that comes back without its encrypted content is looked up by its id."""
-    for item in given if body.raw("store") is False else ():
-        item_id = str(item.raw("id"))
-        bare = item.raw("type") == "reasoning" and not item.raw("encrypted_content")
-        if bare and is_own_id(item_id) and store.item(item_id) is None:
-            words = (
-                f"Item with id '{item_id}' not found. Items are not persisted when `store` is set to false. "
-                "Try again with `store` set to true, or remove this item from your input."
-            )
-            yield ApiError(404, words, param="input")
 
 
 def _messages(items: list[Fields]) -> Iterator[Message]:

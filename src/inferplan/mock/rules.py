@@ -1,21 +1,15 @@
-"""Conversations that the providers refuse, though the mock could answer them.
+"""Chats and messages that the providers refuse, though the mock could answer them.
 
 Clients look for the wording of these errors, so it is the providers' own, misspellings included. Each function yields
 what is wrong, and a request is told the first.
 """
 
-import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from itertools import groupby, takewhile
 from typing import NamedTuple
 
 from inferplan.mock.chat import ApiError, parts_of
-from inferplan.mock.fields import Fields, Json
-from inferplan.mock.seals import AFTER_REASONING, is_broken, opened
-
-_CALLS = {"function_call": "function call", "custom_tool_call": "custom tool call"}
-_OUTPUTS = {f"{kind}_output": words for kind, words in _CALLS.items()}
-_LEAST_OUTPUT_TOKENS = 16
+from inferplan.mock.fields import Fields
 
 
 def of_chat(messages: list[Fields]) -> Iterator[ApiError]:
@@ -79,13 +73,17 @@ def of_messages(messages: list[Fields]) -> Iterator[ApiError]:
         yield from _unmatched(uses, blocks)
         uses = {}
         for block in (each for each in blocks if each.kind == "tool_use"):
-            if (use_id := str(block.fields.raw("id"))) in seen:
+            use_id = str(block.fields.raw("id"))
+            if block.fields.raw("id") is None:
+                yield ApiError(400, f"{block.place}.tool_use.id: Field required")
+            elif use_id in seen:
                 yield ApiError(400, f"{block.place}: `tool_use` ids must be unique")
             seen.add(use_id)
             uses[use_id] = block
 
 
 def _unmatched(uses: dict[str, Block], blocks: list[Block]) -> Iterator[ApiError]:
+    seen: set[str] = set()
     for result in (block for block in blocks if block.kind == "tool_result"):
         if not isinstance(use_id := result.fields.raw("tool_use_id"), str):
             yield ApiError(400, f"{result.place}.tool_result.tool_use_id: Field required")
@@ -95,6 +93,11 @@ def _unmatched(uses: dict[str, Block], blocks: list[Block]) -> Iterator[ApiError
                 "have a corresponding `tool_use` block in the previous message."
             )
             yield ApiError(400, f"{result.place}: {words}")
+        elif use_id in seen:
+            words = f"each tool_use must have a single result. Found multiple `tool_result` blocks with id: {use_id}"
+            yield ApiError(400, f"{result.place}: {words}")
+        else:
+            seen.add(use_id)
     leading = takewhile(lambda block: block.kind == "tool_result", blocks)
     answered = {str(result.fields.raw("tool_use_id")) for result in leading}
     if missing := [use_id for use_id in uses if use_id not in answered]:
@@ -116,54 +119,3 @@ def check_warming(body: Fields) -> None:
     for name, asked in asks.items():
         if asked:
             raise body.fault("max_tokens", f"cannot be 0 with {name}")
-
-
-def of_responses(items: Sequence[Json], max_tokens: int | None) -> Iterator[ApiError]:
-    """`items` is the whole conversation, the stored part included."""
-    if max_tokens is not None and max_tokens < _LEAST_OUTPUT_TOKENS:
-        words = (
-            "Invalid 'max_output_tokens': integer below minimum value. "
-            f"Expected a value >= {_LEAST_OUTPUT_TOKENS}, but got {max_tokens} instead."
-        )
-        yield ApiError(400, words, param="max_output_tokens", code="integer_below_min_value")
-    yield from _reasoning_items(items)
-    waiting: dict[str, str] = {}
-    called: set[str] = set()
-    for item in items:
-        kind, call_id = item["type"], str(item.get("call_id"))
-        if kind in _OUTPUTS and call_id not in called:
-            yield ApiError(
-                400, f"No tool call found for {_OUTPUTS[kind]} output with call_id {call_id}.", param="input"
-            )
-        elif kind in _OUTPUTS:
-            waiting.pop(call_id, None)
-        elif kind.endswith("_call"):  # a built-in tool's call may be answered like a function's
-            called.add(call_id)
-            waiting |= {call_id: _CALLS[kind]} if kind in _CALLS else {}
-    for call_id, words in waiting.items():
-        yield ApiError(400, f"No tool output found for {words} {call_id}.", param="input")
-
-
-def _reasoning_items(items: Sequence[Json]) -> Iterator[ApiError]:
-    """An item that keeps its id must keep the reasoning that led to it. The mock knows that of its own items only."""
-    ids = {str(item.get("id")) for item in items}
-    # Reasoning that comes back sealed needs no id.
-    sealed = any(
-        item["type"] == "reasoning" and not item.get("id") and opened(item.get("encrypted_content")) for item in items
-    )
-    for item in items:
-        item_id, content = str(item.get("id")), item.get("encrypted_content")
-        if item["type"] == "reasoning" and content and is_broken(content):
-            words = (
-                f"The encrypted content for item {item_id} could not be verified. "
-                "Reason: Encrypted content could not be decrypted or parsed."
-            )
-            yield ApiError(400, words, code="invalid_encrypted_content")
-        if not sealed and (needed := _reasoning_before(item_id)) and needed not in ids:
-            words = f"was provided without its required 'reasoning' item: '{needed}'."
-            yield ApiError(400, f"Item '{item_id}' of type '{item['type']}' {words}", param="input")
-
-
-def _reasoning_before(item_id: str) -> str | None:
-    own = re.fullmatch(rf"[a-z]+_([0-9a-f]{{24}})[0-9a-f]+{AFTER_REASONING}", item_id)
-    return f"rs_{own[1]}00" if own else None

@@ -3,7 +3,6 @@
 A seal holds the text and a checksum, so any mock can open it, with no state. It keeps nothing secret.
 """
 
-import re
 from base64 import b64decode, b64encode
 from hashlib import blake2b
 from typing import NamedTuple
@@ -40,8 +39,3 @@ def is_broken(sealed: object) -> bool:
     if not isinstance(sealed, str):
         return True
     return _MARK.startswith(sealed[: len(_MARK)]) and opened(sealed) is None
-
-
-def is_own_id(item_id: str) -> bool:
-    """Of a reasoning item. OpenAI's are longer."""
-    return re.fullmatch(r"rs_[0-9a-f]{26}", item_id) is not None

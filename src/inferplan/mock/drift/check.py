@@ -20,6 +20,14 @@ _ERROR_STATUSES = (401, 402, 403, 404, 413, 429, 500, 503, 504, 529)
 _OWN_FIXTURES = {
     "text and two tool calls": Fixture(text="Looking.", calls=(Call("a", "{}"), Call("b", '{"x": [1]}'))),
     "empty text": Fixture(text=""),
+    "reasoning and a tool call": Fixture(reasoning="I should look.", calls=(Call("a", "{}"),)),
+    "a vector": Fixture(embedding=(0.6, 0.8)),
+    "a failed response": Fixture(
+        Match("responses"),
+        text="Oh",
+        fields={"responses": {"status": "failed", "error": {"code": "server_error", "message": "On purpose."}}},
+    ),
+    "a response to keep": Fixture(Match("responses"), text="Kept.", fields={"responses": {"id": probes.STORED_ID}}),
     **{f"error {status}": Fixture(error=Failure(status, "On purpose.", None)) for status in _ERROR_STATUSES},
 }
 _FIXTURE_TOKENS = 32_768
@@ -45,20 +53,21 @@ def check_drift(
     served = [replace(fixture, match=Match(model=name), times=None, fault=None) for name, fixture in named.items()]
     cases = [(probe, "any") for probe in (*probes.PORTABLE, *probes.MOCK_ONLY)]
     cases += [(probe, name) for name, fixture in named.items() for probe in _fixture_probes(name, fixture)]
+    cases += [(probe, "any") for probe in probes.OF_THE_STORE]
 
     differences: list[Difference] = []
     skipped: dict[str, str] = {}
     events = compared = 0
     with MockServer(Deployment("llama-3.1-8b", "h100"), speed=math.inf, fixtures=served, output_tokens=30) as server:
         mock = Client(server.url, limit_mib=1024)
+        if live:  # first, so that a wrong address or key is told at once
+            asked = [probe for probe in probes.PORTABLE if probe.api in apis]
+            differences += _compare(mock, live, asked, model or _only_model(live, apis[0]), skipped)
+            compared = len(asked) - len(skipped)
         for probe, name in cases:
             response = mock.send(probe, name)
             events += len(response.events)
             differences += _differences(probe.api, probe, packages.check_response(probe, response))
-        if live:
-            asked = [probe for probe in probes.PORTABLE if probe.api in apis]
-            differences += _compare(mock, live, asked, model or _only_model(live, apis[0]), skipped)
-            compared = len(asked) - len(skipped)
     return Drift(
         drifted=any(difference.drift for difference in differences),
         packages=packages.VERSIONS,
@@ -73,10 +82,17 @@ def check_drift(
 
 
 def _fixture_probes(name: str, fixture: Fixture) -> Iterator[Probe]:
-    for probe in probes.plain(_FIXTURE_TOKENS, _FIXTURE_TOKENS):
-        if fixture.match.api in (None, probe.api) and not (fixture.calls and probe.path == probes.COMPLETIONS):
-            probe = probe._replace(name=f"{name}: {probe.name}")
-            yield from [probe._replace(status=fixture.error.status)] if fixture.error else probes.both_ways(probe)
+    routes = (
+        *probes.plain(_FIXTURE_TOKENS, _FIXTURE_TOKENS),
+        probes.response("response", _FIXTURE_TOKENS),
+        probes.EMBEDDING,
+    )
+    for probe in routes:
+        reached = fixture.match.allows(probe.match_api) and fixture.suits(probe.match_api)
+        if not reached or (fixture.calls and probe.path == probes.COMPLETIONS):
+            continue
+        probe = probe._replace(name=f"{name}: {probe.name}", status=fixture.error.status if fixture.error else 200)
+        yield from [probe] if fixture.error or probe.path == probes.EMBEDDINGS else probes.both_ways(probe)
 
 
 def _differences(against: str, probe: Probe, findings: Iterable[Finding]) -> list[Difference]:
@@ -91,6 +107,9 @@ def _compare(mock: Client, live: Client, asked: list[Probe], model: str, skipped
         except Unreadable as error:
             differences += _differences("endpoint", probe, [Finding("body", str(error))])
             continue
+        if probe.path == probes.EMBEDDINGS and response.status >= 400:
+            skipped[probe.name] = f"the endpoint answered {response.status}, as it does for a model that only chats"
+            continue
         _check_access(live, response.status)
         shape = shapes.shape_of(response)
         if response.status in _NO_ROUTE or response.status == 429:
@@ -100,6 +119,8 @@ def _compare(mock: Client, live: Client, asked: list[Probe], model: str, skipped
             differences += _differences("endpoint", probe, [finding])
         elif probe.calls_tool and not shapes.has_tool_call(shape):
             skipped[probe.name] = "the model called no tool"
+        elif shapes.is_incomplete(shape):
+            skipped[probe.name] = "the model did not finish"
         else:
             differences += _differences(
                 "endpoint", probe, shapes.compare(shapes.shape_of(mock.send(probe, model)), shape)

@@ -10,7 +10,7 @@ from http.client import HTTPException
 from typing import Any, NamedTuple
 
 from inferplan.errors import InferplanError
-from inferplan.mock.drift.probes import Probe
+from inferplan.mock.drift.probes import PING, Probe
 from inferplan.mock.remote import DONE as DONE
 from inferplan.mock.remote import EventReader, base_url, is_loopback
 from inferplan.units import MIB
@@ -47,6 +47,8 @@ class Client:
             if not content_type.startswith("text/event-stream"):
                 raise Unreadable("the response is not an event stream")
             return Response(status, None, self._events(text))
+        if probe.path == PING:
+            return Response(status, text, [])
         try:
             return Response(status, self._parsed(text), [])
         except Unreadable:
@@ -70,7 +72,7 @@ class Client:
             opener.add_handler(urllib.request.ProxyHandler())
         try:
             with opener.open(
-                urllib.request.Request(self.url + probe.path, data, headers), timeout=_TIMEOUT_S
+                urllib.request.Request(self.url + probe.path, data, headers, method=probe.method), timeout=_TIMEOUT_S
             ) as answer:
                 return answer.status, answer.headers.get("content-type", ""), self._read(answer)
         except (OSError, HTTPException, ValueError) as error:

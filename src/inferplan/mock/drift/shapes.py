@@ -11,6 +11,7 @@ Shape = dict[Path, set[str]]
 
 _CONSTANTS = ("object", "role", "type")  # whose values belong to the shape
 _ANY_ENTRY = "[]"
+_CALLS = {"'tool_use'", "'function_call'"}
 _NULL = json_type(None)
 _CONTENT = ("input",)  # a tool's arguments, which are the model's own
 
@@ -36,7 +37,7 @@ def _add(shape: Shape, value: Any, path: Path) -> None:
     elif isinstance(value, list):
         for each in value:
             # The entries of a list are compared kind by kind, where they have kinds.
-            kind = each.get("type") if isinstance(each, dict) and path[-1:] == ("content",) else None
+            kind = each.get("type") if isinstance(each, dict) and path[-1:] in (("content",), ("output",)) else None
             _add(shape, each, (*path, _between("[]", kind) if isinstance(kind, str) else _ANY_ENTRY))
 
 
@@ -47,7 +48,11 @@ def _between(marks: str, text: str) -> str:
 
 
 def has_tool_call(shape: Shape) -> bool:
-    return any(path[-2:] == ("tool_calls", _ANY_ENTRY) or "'tool_use'" in kinds for path, kinds in shape.items())
+    return any(path[-2:] == ("tool_calls", _ANY_ENTRY) or kinds & _CALLS for path, kinds in shape.items())
+
+
+def is_incomplete(shape: Shape) -> bool:
+    return any(path[-2:] == ("incomplete_details", "reason") for path in shape)
 
 
 def compare(mock: Shape, live: Shape) -> Iterator[Finding]:
