@@ -186,7 +186,8 @@ def test_a_bad_request_gets_the_apis_own_error_and_other_streams_carry_on(path, 
         assert (error["code"] == "context_length_exceeded") == case.startswith("a long")
     else:
         kind = "request_too_large" if status == 413 else "invalid_request_error"
-        assert refusal.json == {"type": "error", "error": {"type": kind, "message": error["message"]}}
+        rest = {"type": "error", "request_id": refusal.headers["request-id"]}
+        assert refusal.json == rest | {"error": {"type": kind, "message": error["message"]}}
     assert stream.token_times_s == run(lambda caller: caller.stream(ids(10), 30), on).token_times_s
 
 

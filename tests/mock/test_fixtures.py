@@ -82,7 +82,7 @@ def file_of(*fixtures):
     [
         ([], "the top level must be an object"),
         ({"fixtures": []}, "format_version is required"),
-        ({"format_version": 2, "other": 1}, "format_version is 2, which needs a newer inferplan"),
+        ({"format_version": 3, "other": 1}, "format_version is 3, which needs a newer inferplan"),
         ({"format_version": 1}, "fixtures is required"),
         (file_of({"text": "a"}, {"txt": "a"}), "fixtures[1]: unknown key 'txt'; nearest: text"),
         (file_of({"match": {"usr": "a"}, "text": "a"}), "fixtures[0].match: unknown key 'usr'; nearest: user"),
@@ -100,6 +100,14 @@ def file_of(*fixtures):
         (file_of({"text": "a", "match": {"api": "embeddings"}}), "fixtures[0].match is for embeddings"),
         (file_of({"tool_calls": [{"name": "f", "arguments": {}, "input": ""}]}), "input cannot stand beside"),
         (file_of({"fault": "fire"}), "fixtures[0].fault must be one of stall, cut"),
+        (file_of({"error": {"status": 429, "retry_after_s": "1"}}), "error.retry_after_s must be a number"),
+        (file_of({"match": {"conversation": [{"user": "a"}]}, "text": "a"}), "conversation must be a list of lines"),
+        (file_of({"match": {"settings": {"max_token": 1}}, "text": "a"}), "nearest: max_tokens"),
+        (file_of({"finish": "stop"}), "fixtures[0].finish needs text"),
+        (file_of({"text": "a", "output_tokens": 3}), "output_tokens needs finish"),
+        (file_of({"text": "a", "choices": [{"text": "b"}]}), "choices cannot stand beside text"),
+        (file_of({"choices": [{"text": "b"}, {}]}), "fixtures[0].choices[1] needs text"),
+        (file_of({"embedding": "AAA="}), "embedding must be a list of numbers, or the API's base64"),
         (file_of(*[{"text": ""}] * 10_001), "the limit is 10,000"),
     ],
 )

@@ -77,6 +77,10 @@ def test_added_fixtures_come_first_and_in_order():
         (["--faults", "fire=0.1"], "--faults must be one of rate-limit"),
         (["--faults", "cut=0.6", "--faults", "stall=0.6"], "add up to more than 1"),
         (["--fixtures", "absent.json"], "cannot read absent.json"),
+        (["--record", "a.json"], "--record needs --upstream; to replay a file, give it as --fixtures"),
+        (["--cors-origins", "http://a.test,*"], "--cors-origins must name each origin in full"),
+        (["--requests-per-minute", "0"], "--requests-per-minute must be"),
+        (["--retry-after-s", "-0.5"], "--retry-after-s must be a number from 0"),
         (["--replicas", "300"], "at most 256 replicas"),
     ],
 )
@@ -134,12 +138,20 @@ def test_it_serves(inferplan_mock):
     direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
     assert b'"mine"' in direct.open(os.environ["OPENAI_BASE_URL"] + "/models").read()
     assert [request.path for request in inferplan_mock.requests] == ["/v1/models"]
+
+@pytest.mark.inferplan_mock(record="a.json", upstream="http://127.0.0.1:1")
+def test_an_upstream_gets_the_real_key(inferplan_mock):
+    assert (os.environ["OPENAI_API_KEY"], os.environ["ANTHROPIC_API_KEY"]) == ("real", "mock")
 """
 
 
 def test_the_fixture_in_another_project(tmp_path):
     (tmp_path / "test_app.py").write_text(PROJECT, encoding="utf-8")
     command = [sys.executable, "-m", "pytest", "-p", "inferplan.mock.plugin", "--strict-markers"]
-    environment = os.environ | {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
+    environment = os.environ | {
+        "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1",
+        "OPENAI_API_KEY": "real",
+        "ANTHROPIC_API_KEY": "",
+    }
     result = subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, encoding="utf-8")
-    assert "3 passed" in result.stdout, result.stdout
+    assert "4 passed" in result.stdout, result.stdout

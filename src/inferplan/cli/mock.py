@@ -28,7 +28,11 @@ _OF_THE_SERVER = (
     Setting("speed", "real", "Run this many times as fast; inf for no delay.", _SERVER, metavar="X"),
     Setting("max_queue", "whole", "Waiting requests on a replica.", _SERVER, metavar="N", default=1000),
     Setting("served_model_name", "text", "For /v1/models and /metrics.", _SERVER, metavar="NAME"),
+    Setting("cors_origins", "text", "Pages that may call it.", _SERVER, metavar="ORIGIN", repeats=True),
     Setting("fixtures", "text", "Your own answers, and what each matches.", _ANSWERS, metavar="FILE"),
+    Setting("strict", "switch", "Refuse what no fixture matches.", _ANSWERS, default=False),
+    Setting("record", "text", "Add the upstream's answers to it.", _ANSWERS, metavar="FILE"),
+    Setting("upstream", "text", "The server to record.", _ANSWERS, metavar="URL"),
     TABLE["output_tokens"].but(
         group=_ANSWERS, help="Where filler text ends.", default=100, aliases=("--output-tokens",)
     ),
@@ -36,7 +40,9 @@ _OF_THE_SERVER = (
     Setting("check_requests", "switch", "Refuse what the providers refuse.", _ANSWERS, default=True),
     Setting("faults", "text", _FAULTS_HELP, _ANSWERS, metavar="NAME=SHARE", repeats=True),
     Setting("stall_s", "real", "How long a stall lasts.", _ANSWERS, metavar="S", default=30),
-    Setting("retry_after_s", "whole", "What Retry-After says.", _ANSWERS, metavar="S", default=1),
+    Setting("retry_after_s", "real", "What Retry-After says.", _ANSWERS, metavar="S", default=1),
+    Setting("requests_per_minute", "whole", "More get 429.", _ANSWERS, metavar="N"),
+    Setting("tokens_per_minute", "whole", "More get 429.", _ANSWERS, metavar="N"),
     TABLE["seed"].but(group=_ANSWERS, help="For the text and the faults."),
 )
 SETTINGS = (
@@ -53,17 +59,19 @@ def command(question: Question) -> int:
     inferplan mock llama-3.1-8b --on h100
     inferplan mock llama-3.3-70b --on 4xh100 --tp 2 --router cache-aware --speed 10
     inferplan mock llama-3.1-8b --on l4 --fixtures fixtures.json --faults rate-limit=0.1
+    inferplan mock llama-3.1-8b --on h100 --record chat.json --upstream http://127.0.0.1:8080
     """
     extras.require("inferplan mock", "web")
     deployment = question.deployment()
     arguments: dict[str, Any] = {"host": _LOOPBACK, "port": _DEFAULT_PORT} | question.stated(*_OF_THE_SERVER)
     arguments["faults"] = dict(_share(word) for words in question.values.get("faults", ()) for word in words.split(","))
+    arguments["cors_origins"] = [word for words in question.values.get("cors_origins", ()) for word in words.split(",")]
     server = MockServer(deployment, **arguments)
     with server, suppress(KeyboardInterrupt):
         # A process manager stops a server with SIGTERM, and a shell starts a background job deaf to SIGINT.
         for number in (signal.SIGINT, signal.SIGTERM):
             signal.signal(number, signal.default_int_handler)
-        _announce(server, deployment, arguments["host"], arguments.get("speed", 1))
+        _announce(server, deployment, arguments["host"], arguments.get("speed", 1), arguments.get("record"))
         while True:
             time.sleep(3600)
     return 0
@@ -77,7 +85,7 @@ def _share(word: str) -> tuple[str, float]:
         raise InferplanError(f"--faults takes NAME=SHARE, as in rate-limit=0.1, not {checks.quoted(word)}") from None
 
 
-def _announce(server: MockServer, deployment: Deployment, host: str, speed: float) -> None:
+def _announce(server: MockServer, deployment: Deployment, host: str, speed: float, record: str | None) -> None:
     from inferplan.mock.live import start_for_any_request
 
     started = start_for_any_request(deployment)
@@ -90,6 +98,8 @@ def _announce(server: MockServer, deployment: Deployment, host: str, speed: floa
     output.line(["Serving ", strong(server.model), " at ", strong(server.url)])
     output.blank()
     addresses = [("OpenAI", f"{server.url}/v1"), ("Anthropic", server.url), ("Metrics", f"{server.url}/metrics")]
+    if record:
+        addresses.append(("Recording", f"to {record}; only what it already holds has the timing below"))
     tables.fields([*addresses, *deployments.setup(deployment)[1:], ("Context", context), ("Speed", pace)])
     warnings = [*deployment.warnings, *started.warnings, *reuse.warnings]
     if host not in (_LOOPBACK, "localhost", "::1"):

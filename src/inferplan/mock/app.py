@@ -6,7 +6,7 @@ import time
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from prometheus_client import generate_latest
 
@@ -17,12 +17,18 @@ from inferplan.mock.chat import ApiError, ChatRequest, Endpoint, Headers
 from inferplan.mock.connection import Connection, HungUp, Receive, Send
 from inferplan.mock.delivery import send_stream, send_whole
 from inferplan.mock.fields import Fields, Json
+from inferplan.mock.headers import REQUEST_ID, retry_headers
 from inferplan.mock.live import QueueFull
+from inferplan.mock.matching import Asked
 from inferplan.mock.metrics import Scrape
 from inferplan.mock.pacer import Pacer
+from inferplan.mock.rate_limits import OverTheLimit
 from inferplan.mock.response_store import ResponseStore
 from inferplan.mock.service import Exchange, Service
 from inferplan.mock.tokenize_api import Vocabulary
+
+if TYPE_CHECKING:
+    from inferplan.mock.recording.recorder import Recorder
 
 _MODEL_ROUTE = "/v1/models/"
 _RESPONSE_ROUTE = "/v1/responses/"
@@ -32,8 +38,9 @@ _METRICS_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 class App:
     """It must be created on the event loop that runs it."""
 
-    def __init__(self, service: Service) -> None:
+    def __init__(self, service: Service, recorder: "Recorder | None" = None) -> None:
         self._service = service
+        self._recorder = recorder
         self._pacer = Pacer(service.fleet, service.speed)
         self._started_s = time.time()
         self._created = int(self._started_s)
@@ -58,6 +65,7 @@ class App:
 
     async def __call__(self, scope: Mapping[str, Any], receive: Receive, send: Send) -> None:
         connection = Connection(scope, receive, send)
+        connection.response_headers[REQUEST_ID[_provider_of(connection)]] = self._service.request_id()
         # The server closes a connection whose response was left unfinished.
         with suppress(HungUp):
             try:
@@ -67,6 +75,8 @@ class App:
                 await self._refuse(connection, error)
             except InferplanError as error:
                 await self._refuse(connection, ApiError(400, str(error), param=error.argument))
+            except RecursionError:
+                await self._refuse(connection, ApiError(400, "The request body is nested too deeply."))
 
     async def _route(self, connection: Connection) -> None:
         path = "/v1/models" if connection.path.startswith(_MODEL_ROUTE) else connection.path
@@ -81,8 +91,16 @@ class App:
 
     async def _generate(self, endpoint: Endpoint, connection: Connection) -> None:
         arrival_s = asyncio.get_running_loop().time()
-        exchange = self._service.prepare(_api_of(connection), _read_request(connection, endpoint.read), connection.stir)
+        asked = await self._asked_of_the_mock(endpoint, connection)
+        if asked is None:
+            return
+        exchange = self._service.prepare(asked, connection.stir, arrival_s)
         self._submit(exchange, arrival_s)
+        if self._recorder:
+            self._recorder.own_ids.add(exchange.answer.id)
+        written = 0 if asked.request.max_tokens == 0 else sum(job.request.output_tokens for job in exchange.jobs)
+        self._service.limits.charge(exchange.answer.prompt_tokens + written, arrival_s)
+        connection.response_headers |= self._service.limits.headers(_provider_of(connection), arrival_s)
         self._record(connection, 200)
         watcher = asyncio.create_task(connection.watch())
         try:
@@ -91,6 +109,21 @@ class App:
         finally:
             watcher.cancel()
             self._pacer.cancel(exchange.jobs)
+
+    async def _asked_of_the_mock(self, endpoint: Endpoint, connection: Connection) -> Asked | None:
+        """None if the upstream has answered it. What the upstream accepts is for the upstream to say."""
+        began = partial(self._record, connection)
+        try:
+            asked = _asked(connection, endpoint.read)
+        except (ApiError, InferplanError) as error:
+            if not self._recorder:
+                raise
+            await self._recorder.relay(connection, str(error), self._store, began)
+            return None
+        if self._recorder and not self._service.fixtures.cover(asked):
+            await self._recorder.relay(connection, asked, self._store, began)
+            return None
+        return asked
 
     def _submit(self, exchange: Exchange, arrival_s: float) -> None:
         try:
@@ -150,13 +183,25 @@ class App:
         await connection.respond(200, json.dumps(body).encode())
 
     async def _refuse(self, connection: Connection, error: ApiError) -> None:
-        status, body = (anthropic_api.error if _api_of(connection) == "anthropic" else openai_api.error)(error)
+        provider = _provider_of(connection)
+        status, body = (anthropic_api.error if provider == "anthropic" else openai_api.error)(error)
+        if provider == "anthropic":
+            body["request_id"] = connection.response_headers[REQUEST_ID[provider]]
+        headers = retry_headers(error.retry_after_s)
+        if status == 429:
+            refused_for_s = None if isinstance(error, OverTheLimit) else error.retry_after_s
+            headers |= self._service.limits.headers(provider, asyncio.get_running_loop().time(), refused_for_s)
         self._record(connection, status)
-        headers = {} if error.retry_after_s is None else {"retry-after": error.retry_after_s}
         await connection.respond(status, json.dumps(body).encode(), headers=headers)
 
     def _record(self, connection: Connection, status: int) -> None:
-        self._service.journal.add(connection.method, connection.path, connection.headers, connection.body, status)
+        sent = connection.response_headers.get(REQUEST_ID[_provider_of(connection)])
+        request = connection.method, connection.path, connection.headers, connection.body
+        self._service.journal.add(*request, status, None if sent is None else str(sent))
+
+
+def _provider_of(connection: Connection) -> str:
+    return "anthropic" if _api_of(connection) == "anthropic" else "openai"
 
 
 def _api_of(connection: Connection) -> str:
@@ -170,8 +215,13 @@ def _api_of(connection: Connection) -> str:
 
 
 def _read_request(connection: Connection, read: Callable[[Fields, Headers], ChatRequest]) -> ChatRequest:
+    return _asked(connection, read).request
+
+
+def _asked(connection: Connection, read: Callable[[Fields, Headers], ChatRequest]) -> Asked:
     try:
-        return read(Fields(connection.json()), connection.headers)
+        body = Fields(connection.json())
+        return Asked(_api_of(connection), read(body, connection.headers), body.values, connection.keys)
     except RecursionError:
         raise ApiError(400, "The request body is nested too deeply.") from None
     except ValueError:

@@ -28,7 +28,7 @@ class ApiError(Exception):
         *,
         param: str | None = None,
         code: str | None = None,
-        retry_after_s: int | None = None,
+        retry_after_s: float | None = None,
         fields: Json | None = None,
     ) -> None:
         super().__init__(message)

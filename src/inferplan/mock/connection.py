@@ -4,9 +4,11 @@ import asyncio
 import json
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
+from functools import cached_property
 from typing import Any
 
 from inferplan.mock.chat import ApiError
+from inferplan.mock.credentials import keys_of
 from inferplan.units import MIB
 
 Receive = Callable[[], Awaitable[Mapping[str, Any]]]
@@ -23,11 +25,17 @@ class Connection:
         self.method: str = scope["method"]
         self.path: str = scope["path"].rstrip("/") or "/"
         self.headers = {name.decode("latin-1"): value.decode("latin-1") for name, value in scope["headers"]}
+        self.query: str = scope.get("query_string", b"").decode("latin-1")
         self.body = b""
+        self.response_headers: dict[str, object] = {}  # that whatever is sent will have
         self._receive = receive
         self._send = send
         self._stirred = asyncio.Event()
         self._gone = asyncio.Event()
+
+    @cached_property
+    def keys(self) -> set[str]:
+        return keys_of(self.headers, self.query)
 
     async def read(self) -> None:
         """An oversized body is read to its end and dropped: a client that is still sending would miss the error."""
@@ -79,9 +87,8 @@ class Connection:
         self._check()
 
     async def begin(self, status: int, content_type: str, headers: Mapping[str, object]) -> None:
-        lines = [
-            (name.encode(), str(value).encode()) for name, value in {"content-type": content_type, **headers}.items()
-        ]
+        headers = {"content-type": content_type, **self.response_headers, **headers}
+        lines = [(name.encode(), str(value).encode()) for name, value in headers.items()]
         await self._send({"type": "http.response.start", "status": status, "headers": lines})
 
     async def write(self, data: bytes, *, last: bool = False) -> None:

@@ -1,63 +1,48 @@
 """Answers that the user wrote, and the requests that get them."""
 
 import os
+import struct
+from base64 import b64decode
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from http import HTTPStatus
+from pathlib import Path
 from typing import Any
 
 from inferplan import checks, files
 from inferplan.errors import InferplanError
-from inferplan.mock.chat import Call, ChatRequest
+from inferplan.mock.chat import Call
 from inferplan.mock.fields import Fields, Json, dumps
+from inferplan.mock.matching import APIS as APIS
+from inferplan.mock.matching import OF_OPENAI, SETTINGS, Asked
+from inferplan.mock.matching import Match as Match
 from inferplan.notes import setting
 
-FORMAT_VERSION = 1
-APIS = ("openai", "anthropic")
-OF_OPENAI = ("responses", "embeddings")  # which a match may name apart from the rest of "openai"
+FORMAT_VERSION = 2  # 1 lacks some keys, and is otherwise the same
+LIMIT_MIB = 32
+MAX_FIXTURES = 10_000
 _WITH_FIELDS = (*APIS, "responses")
 _MAX_FLOAT32 = 3.4e38
-_LIMIT_MIB = 32
-_MAX_FIXTURES = 10_000
+_OF_A_CHOICE = ("reasoning", "text", "tool_calls", "finish", "output_tokens")
+_FINISHES = ("stop", "length", "tool_calls", "content_filter")
+_FILTERED: dict[str, Json] = {
+    "anthropic": {"stop_reason": "refusal"},
+    "responses": {"status": "incomplete", "incomplete_details": {"reason": "content_filter"}},
+}
 _MAX_DEPTH = 64
 _PHRASES = {status.value: status.phrase for status in HTTPStatus} | {529: "Overloaded"}
-
-
-@dataclass(frozen=True)
-class Match:
-    """Each condition that is given must hold. `user`, `system` and `tool_result` are parts of a text."""
-
-    api: str | None = None
-    model: str | None = None
-    user: str | None = None
-    system: str | None = None
-    tool: str | None = None
-    tool_result: str | None = None
-
-    def allows(self, api: str) -> bool:
-        return self.api in (None, api) or (self.api == "openai" and api in OF_OPENAI)
-
-    def holds(self, api: str, request: ChatRequest) -> bool:
-        return (
-            self.allows(api)
-            and self.model in (None, request.model)
-            and (self.tool is None or self.tool in request.tools)
-            and (self.user is None or any(self.user in text for text in request.said_by("user")[-1:]))
-            and (self.system is None or any(self.system in text for text in request.said_by("system")))
-            and (self.tool_result is None or any(self.tool_result in text for text in request.tool_results))
-        )
 
 
 @dataclass(frozen=True)
 class Failure:
     status: int
     message: str
-    retry_after_s: int | None
+    retry_after_s: float | None
 
 
 @dataclass(frozen=True, eq=False)
 class Fixture:
-    match: Match = Match()
+    match: Match = field(default_factory=Match)
     times: int | None = None
     text: str | None = None
     calls: tuple[Call, ...] = ()
@@ -66,10 +51,14 @@ class Fixture:
     fields: dict[str, Json] = field(default_factory=dict)  # to set in the response, for each API
     reasoning: str | None = None
     embedding: tuple[float, ...] | None = None
+    finish: str | None = None  # given this, the answer is replayed to the letter
+    output_tokens: int | None = None
+    choices: tuple["Fixture", ...] = ()  # in place of its own words, where a request has several answers
+    place: str = "a fixture"
 
     @property
     def speaks(self) -> bool:
-        return self.text is not None or self.reasoning is not None or bool(self.calls)
+        return self.text is not None or self.reasoning is not None or bool(self.calls or self.choices)
 
     def suits(self, api: str) -> bool:
         """Words are no answer to a request for embeddings, nor a vector to any other. An error or a fault suits all."""
@@ -80,40 +69,30 @@ class Fixture:
     def fields_for(self, api: str) -> Json:
         """All of OpenAI's routes have errors of one shape."""
         shared = self.fields.get("openai", {}) if self.error and api in OF_OPENAI else {}
-        return shared | self.fields.get(api, {})
+        filtered = _FILTERED.get(api, {}) if self.choice(0).finish == "content_filter" else {}
+        return shared | filtered | self.fields.get(api, {})
 
-    def answers(self, api: str, request: ChatRequest) -> bool:
-        if not (self.match.holds(api, request) and self.suits(api)):
-            return False
-        if not self.calls:
-            return True
+    def choice(self, index: int) -> "Fixture":
+        return self.choices[index % len(self.choices)] if self.choices else self
+
+    def answers(self, asked: Asked) -> bool:
+        return self.match.holds(asked) and self.obstacle(asked) is None
+
+    def obstacle(self, asked: Asked) -> str | None:
+        """Why it is no answer, even where its match holds."""
+        if not self.suits(asked.api):
+            return "its answer is of the wrong kind for this route"
+        if not any(each.calls for each in (self, *self.choices)):
+            return None
+        if not isinstance(asked.request.prompts[0], tuple):
+            return "it calls tools, which a completion cannot"
         # Calling the same tool again on seeing its result would keep an agent going round for ever.
-        return isinstance(request.prompts[0], tuple) and (
-            self.match.tool_result is not None or not request.tool_results
-        )
+        if asked.request.tool_results and self.match.tool_result is None and self.match.conversation is None:
+            return "it calls tools, which after a tool's result needs match.tool_result"
+        return None
 
 
 FixtureSource = files.PathLike | Sequence[Mapping[str, Any] | Fixture] | None
-
-
-class Fixtures:
-    """The first that matches wins, until it has been used its number of times."""
-
-    def __init__(self, source: FixtureSource) -> None:
-        self._loaded = load_fixtures(source)
-        self._added: list[Fixture] = []
-        self._uses: dict[Fixture, int] = {}
-
-    def add(self, entry: Json) -> None:
-        self._added.append(_fixture(Fields(entry)))
-
-    def take(self, api: str, request: ChatRequest) -> Fixture | None:
-        for fixture in (*self._added, *self._loaded):
-            uses = self._uses.get(fixture, 0)
-            if uses != fixture.times and fixture.answers(api, request):
-                self._uses[fixture] = uses + 1
-                return fixture
-        return None
 
 
 def load_fixtures(source: FixtureSource) -> list[Fixture]:
@@ -126,42 +105,54 @@ def load_fixtures(source: FixtureSource) -> list[Fixture]:
             f"{setting('fixtures')} must be a file's path or a list of fixtures, not {checks.quoted(source)}",
             argument="fixtures",
         )
-    document = files.parse_json(files.read_text(source, limit_mib=_LIMIT_MIB), str(source))
+    return _read(files.read_text(source, limit_mib=LIMIT_MIB), str(source))[1]
+
+
+def read_document(text: str, name: str) -> Json:
+    """A file's JSON, once it is known to load."""
+    return _read(text, name)[0]
+
+
+def added_fixture(entry: Json) -> Fixture:
+    return replace(_fixture(Fields(entry)), place="one from add_fixture")
+
+
+def _read(text: str, name: str) -> tuple[Json, list[Fixture]]:
+    document = files.parse_json(text, name)
     try:
         top = Fields(document)
-        if top.raw("format_version") is None:
+        version = top.whole("format_version", 1, 10**6)
+        if version is None:
             raise top.fault("format_version", f"is required, and is {FORMAT_VERSION} for this version of inferplan")
-        if (version := top.whole("format_version", 1, 10**6)) != FORMAT_VERSION:
+        if version > FORMAT_VERSION:
             raise top.fault("format_version", f"is {version}, which needs a newer inferplan")
         top.only("format_version", "note", "fixtures")
-        return _fixtures(top.need("fixtures", list))
+        return top.values, _fixtures(top.need("fixtures", list), f" of {Path(name).name}")
     except InferplanError as error:
-        raise InferplanError(f"{source}: {error}") from None
+        raise InferplanError(f"{name}: {error}") from None
 
 
-def _fixtures(entries: Sequence[object]) -> list[Fixture]:
-    if len(entries) > _MAX_FIXTURES:
-        raise InferplanError(f"there are {len(entries):,} fixtures, and the limit is {_MAX_FIXTURES:,}")
+def _fixtures(entries: Sequence[object], where: str = "") -> list[Fixture]:
+    if len(entries) > MAX_FIXTURES:
+        raise InferplanError(f"there are {len(entries):,} fixtures, and the limit is {MAX_FIXTURES:,}")
     return [
-        entry if isinstance(entry, Fixture) else _fixture(Fields(entry, f"fixtures[{index}]"))
+        entry if isinstance(entry, Fixture) else _fixture(Fields(entry, f"fixtures[{index}]"), where)
         for index, entry in enumerate(entries)
     ]
 
 
-def _fixture(entry: Fields) -> Fixture:
-    entry.only(
-        "note", "match", "times", "reasoning", "text", "tool_calls", "embedding", "error", "fault", *_WITH_FIELDS
-    )
-    fixture = Fixture(
+def _fixture(entry: Fields, where: str = "") -> Fixture:
+    entry.only("note", "match", "times", *_OF_A_CHOICE, "choices", "embedding", "error", "fault", *_WITH_FIELDS)
+    fixture = replace(
+        _said(entry),
         match=_match(entry.child("match")),
         times=entry.whole("times", 1, 10**9),
-        text=entry.get("text", str),
-        calls=tuple(map(_call, entry.children("tool_calls"))),
         error=None if entry.raw("error") is None else _failure(entry.child("error")),
         fault=None if entry.raw("fault") is None else entry.choice("fault", ("stall", "cut")),
         fields={api: _json_object(entry, api) for api in _WITH_FIELDS},
-        reasoning=entry.get("reasoning", str),
         embedding=_embedding(entry),
+        choices=_choices(entry),
+        place=entry.place + where,
     )
     answers = fixture.speaks or fixture.embedding or fixture.fault
     if fixture.error and answers:
@@ -179,8 +170,43 @@ def _fixture(entry: Fields) -> Fixture:
     return fixture
 
 
+def _said(entry: Fields) -> Fixture:
+    said = Fixture(
+        text=entry.get("text", str),
+        calls=tuple(map(_call, entry.children("tool_calls"))),
+        reasoning=entry.get("reasoning", str),
+        finish=None if entry.raw("finish") is None else entry.choice("finish", _FINISHES),
+        output_tokens=entry.whole("output_tokens", 1, 10**9),
+    )
+    if said.finish and not said.speaks:
+        raise entry.fault("finish", "needs text, tool_calls or reasoning beside it")
+    if said.output_tokens and not said.finish:
+        raise entry.fault("output_tokens", "needs finish beside it")
+    return said
+
+
+def _choices(entry: Fields) -> tuple[Fixture, ...]:
+    choices = entry.children("choices")
+    for key in _OF_A_CHOICE:
+        if choices and entry.raw(key) is not None:
+            raise entry.fault("choices", f"cannot stand beside {key}")
+    for choice in choices:
+        choice.only(*_OF_A_CHOICE)
+        if not _said(choice).speaks:
+            raise InferplanError(f"{choice.place} needs text, tool_calls or reasoning")
+    return tuple(map(_said, choices))
+
+
 def _embedding(entry: Fields) -> tuple[float, ...] | None:
-    values = entry.get("embedding", list)
+    if isinstance(packed := entry.raw("embedding"), str):
+        try:
+            values: list[Any] | None = [
+                value for (value,) in struct.iter_unpack("<f", b64decode(packed, validate=True))
+            ]
+        except (ValueError, struct.error):
+            raise entry.fault("embedding", "must be a list of numbers, or the API's base64 of one") from None
+    else:
+        values = entry.get("embedding", list)
     if values is None:
         return None
     if not values or not all(type(value) in (int, float) and abs(value) <= _MAX_FLOAT32 for value in values):
@@ -190,9 +216,18 @@ def _embedding(entry: Fields) -> tuple[float, ...] | None:
 
 def _match(match: Fields) -> Match:
     texts = ("model", "user", "system", "tool", "tool_result")
-    match.only("api", *texts)
+    match.only("api", *texts, "conversation", "settings")
     api = None if match.raw("api") is None else match.choice("api", (*APIS, *OF_OPENAI))
-    return Match(api, **{key: match.get(key, str) for key in texts})
+    lines = match.get("conversation", list)
+    if lines is not None and not all(isinstance(line, str) for line in lines):
+        raise match.fault("conversation", 'must be a list of lines such as "user: Hello"')
+    match.child("settings").only(*SETTINGS)
+    return Match(
+        api,
+        conversation=None if lines is None else tuple(lines),
+        settings=None if match.raw("settings") is None else _json_object(match, "settings"),
+        **{key: match.get(key, str) for key in texts},
+    )
 
 
 def _call(call: Fields) -> Call:
@@ -211,7 +246,10 @@ def _failure(error: Fields) -> Failure:
     if status is None:
         raise error.fault("status", "is required")
     message = error.get("message", str) or _PHRASES.get(status, "Error")
-    return Failure(status, message, error.whole("retry_after_s", 0, 86_400))
+    wait_s = error.raw("retry_after_s")
+    return Failure(
+        status, message, None if wait_s is None else checks.real(error.path("retry_after_s"), wait_s, 0, 86_400)
+    )
 
 
 def _json_object(owner: Fields, key: str) -> Json:

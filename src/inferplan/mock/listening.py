@@ -10,6 +10,7 @@ from collections.abc import Callable
 from concurrent.futures import Future
 from contextlib import ExitStack
 from functools import partial
+from typing import TYPE_CHECKING
 
 import uvicorn
 
@@ -17,7 +18,11 @@ from inferplan.checks import quoted
 from inferplan.errors import InferplanError
 from inferplan.mock import open_files
 from inferplan.mock.app import App
+from inferplan.mock.origins import allowing
 from inferplan.mock.service import Service
+
+if TYPE_CHECKING:
+    from inferplan.mock.recording.recorder import Recorder
 
 _BACKLOG = 4096
 _KEEP_ALIVE_S = 120  # longer than clients keep an idle connection, so that they never reuse one as it closes
@@ -27,7 +32,8 @@ _THREAD_NAME = "inferplan-mock"
 class Listener:
     """It is answering by the time that it has been created."""
 
-    def __init__(self, service: Service, host: str, port: int) -> None:
+    def __init__(self, service: Service, recorder: "Recorder | None", origins: list[str], host: str, port: int) -> None:
+        self._recorder, self._origins = recorder, origins
         open_files.raise_limit()
         self._socket = _bound(host, port)
         self.host, self.port = self._socket.getsockname()[:2]
@@ -55,7 +61,7 @@ class Listener:
     async def _serve(self, service: Service) -> None:
         open_files.warn_once_when_full(asyncio.get_running_loop())
         config = uvicorn.Config(
-            App(service),
+            allowing(self._origins, App(service, self._recorder)),
             interface="asgi3",
             lifespan="off",
             ws="none",
@@ -65,6 +71,8 @@ class Listener:
             timeout_keep_alive=_KEEP_ALIVE_S,
         )
         await _Server(config, self._running).serve([self._socket])
+        if self._recorder:
+            await self._recorder.upstream.close()
 
 
 class _Server(uvicorn.Server):

@@ -1,6 +1,7 @@
 """The pytest plugin. It imports the server only when a test asks for the fixture."""
 
 import math
+import os
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
@@ -30,6 +31,8 @@ def inferplan_mock(request: pytest.FixtureRequest, monkeypatch: pytest.MonkeyPat
     with MockServer(**arguments) as server:
         monkeypatch.setenv("OPENAI_BASE_URL", f"{server.url}/v1")
         monkeypatch.setenv("ANTHROPIC_BASE_URL", server.url)
-        monkeypatch.setenv("OPENAI_API_KEY", "mock")
-        monkeypatch.setenv("ANTHROPIC_API_KEY", "mock")
+        for name in ("OPENAI_API_KEY", "ANTHROPIC_API_KEY"):
+            # An upstream may need the real key.
+            if not (arguments.get("upstream") and os.environ.get(name)):
+                monkeypatch.setenv(name, "mock")
         yield server

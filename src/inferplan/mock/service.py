@@ -2,18 +2,22 @@
 
 import random
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 
 from inferplan import checks, units
 from inferplan.deployment import Deployment
 from inferplan.mock.chat import ApiError, ChatRequest, ChatResponse, Reply
+from inferplan.mock.choosing import Fixtures
 from inferplan.mock.faults import Faults
-from inferplan.mock.fixtures import OF_OPENAI, Fixture, Fixtures, FixtureSource
+from inferplan.mock.fixtures import Fixture
 from inferplan.mock.journal import Journal
 from inferplan.mock.live import Job, LiveFleet, start_for_any_request
+from inferplan.mock.matching import OF_OPENAI, Asked
+from inferplan.mock.rate_limits import RateLimits
 from inferplan.mock.replies import Lengths, compose
 from inferplan.mock.tokens import answer_id, length_of, pieces_of
+from inferplan.mock.verbatim import verbatim
 from inferplan.workloads.request import Piece, Request
 
 _MAX_OUTPUT_TOKENS = 2**20  # of one request, over all its choices
@@ -38,10 +42,11 @@ class Service:
         deployment: Deployment,
         *,
         speed: float,
-        fixtures: FixtureSource,
+        fixtures: Fixtures,
+        limits: RateLimits,
         faults: Mapping[str, float] | None,
         stall_s: float,
-        retry_after_s: int,
+        retry_after_s: float,
         output_tokens: int | str,
         max_queue: int,
         served_model_name: str | None,
@@ -54,9 +59,10 @@ class Service:
             checks.instance("served_model_name", served_model_name, str)
         self.speed = speed if speed == float("inf") else checks.real("speed", speed, _SLOWEST, _FASTEST)
         self.stall_s = checks.real("stall_s", stall_s, 0, 86_400)
-        self.retry_after_s = checks.whole("retry_after_s", retry_after_s, 0, 86_400)
+        self.retry_after_s = checks.real("retry_after_s", retry_after_s, 0, 86_400)
         self.model = served_model_name or deployment.model.name
-        self.fixtures = Fixtures(fixtures)
+        self.fixtures = fixtures
+        self.limits = limits
         self.journal = Journal()
         self._usual = Lengths(
             units.tokens("output_tokens", output_tokens, 1, _MAX_OUTPUT_TOKENS),
@@ -66,6 +72,7 @@ class Service:
         self._checks_requests = check_requests
         self._seed = checks.whole("seed", seed, 0, 2**63)
         self._faults = Faults(faults, self._seed)
+        self._ids = random.Random(f"ids {self._seed}")
         self._chance = random.Random(f"requests {self._seed}")
         self.started = start_for_any_request(deployment)
         self.max_model_len = self.started.limits.max_model_len
@@ -73,21 +80,25 @@ class Service:
         self._most_counted = max(2 * self.max_model_len, _LEAST_COUNTED)
         self.fleet = LiveFleet(self.started, max_queue=checks.whole("max_queue", max_queue, 1, 10**6), seed=self._seed)
 
-    def prepare(self, api: str, request: ChatRequest, notify: Callable[[], None]) -> Exchange:
+    def prepare(self, asked: Asked, notify: Callable[[], None], now_s: float) -> Exchange:
         """Raises ApiError where the answer is an error."""
+        api, request = asked.api, asked.request
         self._check(request)
         prompts = [pieces_of(request, prompt, self._most_counted) for prompt in request.prompts]
         limits = [self._limit(api, request, length_of(pieces)) for pieces in prompts]
         self._check_size(request, max(limits))
+        self.limits.check(sum(map(length_of, prompts)), now_s)
         fault = self._drawn_fault()
-        if api == "embeddings":  # each text has a fixture of its own
-            fixtures = [self._fixture(api, replace(request, prompts=(prompt,))) for prompt in request.prompts]
-        else:
-            fixtures = [self._fixture(api, request)] * len(prompts)
+        parts = asked.parts()
+        fixtures = [self._fixture(part) for part in parts] * (len(prompts) // len(parts))
+        if api == "embeddings" and all(each and each.match.settings for each in fixtures):
+            # These were recorded for the size that is asked for, which some servers ignore.
+            request = replace(request, settings=request.settings | {"dimensions": None})
 
-        replies, jobs = [], []
+        replies: list[Reply] = []
+        jobs = []
         for pieces, limit, fixture in zip(prompts, limits, fixtures, strict=True):
-            for reply in self._replies(request, fixture, pieces, limit):
+            for reply in self._replies(asked, fixture, pieces, limit, len(replies)):
                 simulated = Request(0.0, length_of(pieces), len(reply.tokens), pieces, answer_id(reply.message))
                 replies.append(reply)
                 jobs.append(Job(simulated, "length" if reply.finish == "length" else "stop", limit, request.n, notify))
@@ -104,18 +115,23 @@ class Service:
         fault_at = self._chance.randrange(min(1, tokens - 1), tokens)
         return Exchange(answer, jobs, next((each.fault for each in fixtures if each and each.fault), fault), fault_at)
 
+    def request_id(self) -> str:
+        return f"req_{self._ids.getrandbits(128):032x}"
+
     def _check(self, request: ChatRequest) -> None:
         if request.refusal and self._checks_requests:
             raise request.refusal
 
-    def _fixture(self, api: str, request: ChatRequest) -> Fixture | None:
+    def _fixture(self, asked: Asked) -> Fixture | None:
         """Raises its error, if it has one."""
-        fixture = self.fixtures.take(api, request)
+        fixture = self.fixtures.take(asked)
         if fixture and (error := fixture.error):
             retry_after_s = error.retry_after_s
             if retry_after_s is None and error.status == 429:
                 retry_after_s = self.retry_after_s
-            raise ApiError(error.status, error.message, retry_after_s=retry_after_s, fields=fixture.fields_for(api))
+            raise ApiError(
+                error.status, error.message, retry_after_s=retry_after_s, fields=fixture.fields_for(asked.api)
+            )
         return fixture
 
     def count_tokens(self, request: ChatRequest) -> int:
@@ -126,11 +142,18 @@ class Service:
         return tokens
 
     def _replies(
-        self, request: ChatRequest, fixture: Fixture | None, pieces: tuple[Piece, ...], limit: int
-    ) -> list[Reply]:
+        self, asked: Asked, fixture: Fixture | None, pieces: tuple[Piece, ...], limit: int, first: int
+    ) -> Iterator[Reply]:
         """The same prompt and seeds give the same replies, whatever else the server has been asked."""
+        request = asked.request
         chance = random.Random(f"{self._seed} {request.seed} {pieces}")
-        return [compose(request, fixture, limit=limit, usual=self._usual, chance=chance) for _ in range(request.n)]
+        for index in range(first, first + request.n):
+            said = fixture and fixture.choice(index)
+            if said and said.finish and limit:
+                room = self.max_model_len - length_of(pieces)
+                yield verbatim(asked.api, said, max_tokens=request.max_tokens, room=room)
+            else:
+                yield compose(request, said, limit=limit, usual=self._usual, chance=chance)
 
     def _limit(self, api: str, request: ChatRequest, prompt_tokens: int) -> int:
         """The most tokens that the answer may have. The refusals are worded as clients expect to find them."""

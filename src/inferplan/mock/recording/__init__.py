@@ -1,0 +1,1 @@
+"""Passing requests to a real server, and keeping its answers as fixtures."""
