@@ -6,6 +6,7 @@ import shutil
 import subprocess
 import sys
 from contextlib import contextmanager
+from functools import cache
 
 WIDE, PHONE = {"width": 1280, "height": 900}, {"width": 390, "height": 844}
 TIMEOUT_MS = 60_000
@@ -13,6 +14,8 @@ TIMEOUT_MS = 60_000
 _NAMES = ("chromium", "chromium-browser", "google-chrome", "google-chrome-stable", "chrome")
 _QUIET = ("--disable-gpu", "--disable-quic", "--no-first-run", "--disable-background-networking")
 _QUIET += ("--disable-component-update", "--disable-sync")
+# Even when headless, each new window would load its address bar's menus as two web pages.
+_UNUSED_FEATURES = ("WebUIOmniboxPopup", "WebUIOmniboxAimPopup")
 
 
 def find_chromium():
@@ -21,13 +24,26 @@ def find_chromium():
     return next(filter(None, map(shutil.which, [named] if named else _NAMES)), None)
 
 
+@cache
+def _disabled_by_playwright():
+    """Chromium heeds only the last --disable-features, so ours has to repeat these."""
+    from playwright.sync_api import sync_playwright
+
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=find_chromium(), args=_QUIET)
+        command = browser.new_browser_cdp_session().send("SystemInfo.getInfo")["commandLine"]
+        browser.close()
+    return re.findall(r"--disable-features=(\S+)", command)
+
+
 @contextmanager
 def chromium():
     from playwright.sync_api import expect, sync_playwright
 
     expect.set_options(timeout=TIMEOUT_MS)
+    disabled = "--disable-features=" + ",".join((*_disabled_by_playwright(), *_UNUSED_FEATURES))
     with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=find_chromium(), args=_QUIET)
+        browser = playwright.chromium.launch(executable_path=find_chromium(), args=(*_QUIET, disabled))
         yield browser
         browser.close()
 
