@@ -75,6 +75,7 @@ def results():
     from inferplan.calibration.accuracy import accuracy
 
     small, load, slo = Deployment("llama-3.1-8b", "g6e.xlarge"), Workload(200, 20, rate=2), SLO.tier("realtime")
+    capped = small.replace(weights="fp8", kv="fp8", max_num_seqs=2)  # has a better option, and few others to try
     return [
         inferplan.load_model("llama-3.1-8b"),
         inferplan.estimate(small),
@@ -83,7 +84,7 @@ def results():
         inferplan.price(small, input_tokens=4000, output_tokens=20, slo=slo),
         inferplan.plan("llama-3.1-8b", load, slo, hardware=["g6e.xlarge", "g6e.2xlarge"]),
         inferplan.plan("llama-3.1-8b", load, slo, hardware="g6e.xlarge", top=1, commit="1y", api_price=(2, 8)),
-        inferplan.capacity(small, Workload(4000, 2, rate=0.5), slo),
+        inferplan.capacity(capped, Workload(600, 30, rate=1), SLO(ttft_ms=2000, percentile=90)),
         inferplan.analyze_cache(Workload(200, 20, requests=10, system_tokens=100)),
         inferplan.calibrate(EXAMPLES / "bench-c1.json", hardware="h100", engine="vllm"),
         accuracy(small),

@@ -106,7 +106,7 @@ def test_a_notebook_shows_a_users_text_as_text():
 
 
 def test_a_plan_with_no_options_says_why_in_a_notebook():
-    plan = planned(slo=SLO(ttft_ms=0.01))
+    plan = planned(Workload(200, 20, rate=2), SLO(tok_s=5000))
     assert pd.DataFrame(plan).empty
     assert plan.problem in "".join(ElementTree.fromstring(f"<div>{plan._repr_html_()}</div>").itertext())
 
