@@ -140,3 +140,10 @@ def test_a_long_load_is_sampled_by_the_size_of_its_caches(monkeypatch):
     assert "the first 430 requests of 1,000,000" in " ".join(result.notes)
     assert "in steady service" in " ".join(result.notes)
     assert result.options["prefix"].simulation.cached_share == pytest.approx(768 / 998, abs=0.01)
+
+
+def test_a_load_within_the_capacity_is_not_called_overloaded(monkeypatch):
+    monkeypatch.setattr(compare, "capacity", lambda deployment, *_: 1000 if deployment.reuse == "off" else 1)
+    result = compare_caches(Deployment("qwen3.5-4b", "l4"), Workload(4000, 2, rate=20, requests=300, system_tokens=16))
+    assert all(option.simulation.overloaded for option in result.options.values())
+    assert [each[:14] for each in result.warnings if "Overloaded" in each] == ["(prefix cache)"]

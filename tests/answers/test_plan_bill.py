@@ -140,6 +140,8 @@ def test_a_fixed_fleet_commits_to_all_and_pays_for_idle_ones_at_half_the_load(mo
     assert option.committed_instances == option.instances > half
     assert option.usd_per_month == pytest.approx(730 * committed * option.instances)
     assert option.commitment.total_usd == pytest.approx(12 * option.usd_per_month)
+    more = round(quick(HEAVY).options[0].slow_usd_per_hour / on_demand * 0.9) - option.instances
+    assert more > 0 and option.slow_usd_per_hour == pytest.approx(committed * option.instances + on_demand * more)
     halved = option.commitment.halved
     assert halved.unused_usd_per_month == pytest.approx(730 * committed * (option.instances - half))
     assert halved.loss_usd == pytest.approx(8760 * (committed * option.instances - on_demand * half))

@@ -49,7 +49,7 @@ def test_a_job_with_own_prices_and_an_api():
 def test_a_commitment_and_a_named_api():
     ran = run(f"{ON_L4} --commit 3y --api-price gpt-5.5")
     assert re.search(
-        r"commits to 1 instance for three years.* all upfront.* At half load 1 instance would do", ran.text
+        r"commits to 1 instance for three years.* all upfront.* At half load a new plan would need 1 instance", ran.text
     )
     assert "API: openai's gpt-5.5" in ran.text
     assert re.search(r"cheapest known host would charge .* --api-price \w+", run(ON_L4).text)

@@ -100,10 +100,6 @@ def compare_caches(
     runs = [option.simulation for option in options.values()]
     missed = _missed_reuse(options, workload)
     pays, headline, reasons = _cache_verdict(options, could_reuse_more=bool(missed))
-    warnings = {
-        option.title: [each for each in option.simulation.warnings if kind_of(each) != "blend_not_deployable"]
-        for option in options.values()
-    }
     return CacheComparison(
         options=options,
         pays=pays,
@@ -111,8 +107,19 @@ def compare_caches(
         headline=headline,
         reasons=Note("reasons", reasons + missed),
         notes=tuple(dict.fromkeys([*notes, *(note for run in runs for note in run.notes)])),
-        warnings=attributed(warnings),
+        warnings=attributed({option.title: list(_warnings(option)) for option in options.values()}),
     )
+
+
+def _warnings(option: CacheOption) -> Iterator[str]:
+    """The capacity comes from a longer run, so it overrules a short one's overload. The verdict says what deploys."""
+    rate = option.simulation.workload.rate
+    for warning in option.simulation.warnings:
+        if kind_of(warning) == "overloaded" and rate and rate <= (option.capacity_rate or 0):
+            text = "The load is near the capacity, so bursts queue for long and the first token depends on their luck."
+            yield Note("bursts", text)
+        elif kind_of(warning) != "blend_not_deployable":
+            yield warning
 
 
 def _variants(deployment: Deployment) -> tuple[dict[str, tuple[str, Deployment]], list[str]]:

@@ -6,7 +6,7 @@ from inferplan.answers.cache import CacheCurve
 from inferplan.charts.figure import Figure, axis, colour, figure, label, line, log_axis
 
 # Rules often agree, and a dash lets the line below show. The colours are those that a comparison gives the caches.
-_STYLES = {"prefix": (1, "solid"), "blend": (3, "dash"), "blend-first-miss": (4, "dot")}
+_STYLES = {"prefix": (1, "solid"), "blend-first-miss": (3, "dot"), "blend": (4, "dash")}
 
 
 def reuse_curves(curves: Mapping[str, CacheCurve]) -> Figure:

@@ -23,14 +23,15 @@ def costs_by_volume(found: BreakEven, own_tokens_per_day: float) -> Figure:
         dots(_volumes(found), [step.usd_per_month for step in steps], colour(0), "Hosting", hovertext=hover),
     ]
     marks = sorted((x, text) for x, text in ((own_tokens_per_day, "your load"), (even, "break-even")) if x)
-    sides = ("right", "left") if len(marks) > 1 else ("center",)
+    middle = math.sqrt(low * high)
     return figure(
         traces,
         log_axis("Tokens a day, in and out", [low, high], most_ticks=5),
         log_axis("Cost a month", [*api, *most], short_usd),
         shapes=[rule(x) for x, _ in marks],
         annotations=[
-            note(text, math.log10(x), 0.93, INK, xanchor=side) for (x, text), side in zip(marks, sides, strict=False)
+            note(text, math.log10(x), 0.93 - 0.07 * row, INK, xanchor="right" if x > middle else "left")
+            for row, (x, text) in enumerate(marks)
         ],
     )
 

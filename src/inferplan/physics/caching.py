@@ -44,7 +44,7 @@ def reuse_of(deployment: Deployment, pool: Pool) -> Reuse:
         text = f"The RAM cache loads at {ram_gb_s:.3g} GB/s into each GPU (set {setting('ram_cache_gb_s')} to yours)."
         notes.append(Note("ram_cache_speed", text))
     if not caching.in_pool:
-        text = "The engine's own prefix cache is off, as LMCache's in-process blending requires."
+        text = "With blend-first-miss the engine's own prefix cache is off, as LMCache requires."
         notes.append(Note("prefix_cache_off", text))
 
     # Each GPU reads RAM over its own link, but all of a replica's share one disk.

@@ -133,7 +133,7 @@ def _plan_for_load(values: Values) -> FollowUp:
     """A plan takes a trace at its own pace, and a count of requests or a deadline only for a job."""
     if "trace" in values:
         return _to_plan(values, without=_TRACE_PACE)
-    if values.keys() & {"rate", "users", "metrics"}:
+    if values.keys() & {"rate", "users", "metrics", "curve"}:
         return _to_plan(values, without=("requests", "deadline_h"))
     return _to_plan(values if "requests" in values else {**values, "users": 1})
 

@@ -36,6 +36,7 @@ _DECISIVE = {
     "target_rate",
     "coarse_curve",
     "daily_curve",
+    "scaled_curve",
     "spare",
     "part_of_fleet",
     "no_times",

@@ -54,6 +54,6 @@ def _halved(halved: Halved) -> str:
     idle = f"{units.usd(halved.unused_usd_per_month)} a month" if halved.unused_usd_per_month else "nothing"
     outcome = "loses" if halved.loss_usd > 0 else "still saves"
     return (
-        f"{needed} would do, and {idle} is paid for idle ones; over the term it {outcome} "
+        f"a new plan would need {needed}, so {idle} is paid for idle ones; over the term it {outcome} "
         f"{units.usd(abs(halved.loss_usd))} against on demand"
     )

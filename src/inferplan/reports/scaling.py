@@ -21,6 +21,7 @@ def lead(plan: Plan, subject: str) -> Iterator[str]:
     if best.autoscaler and best.autoscaler.scales and best.fixed_usd_per_month:
         share = 1 - best.cost_usd / best.fixed_usd_per_month
         saving = f"which saves {share:.0%} of a fixed fleet's {units.usd(best.fixed_usd_per_month)}"
+        saving += " on the same terms" if best.committed_instances else ""
         if share < 0.005:
             saving = "but with the commitment a fixed fleet costs the same, and is simpler"
         yield f"{subject} scales from {best.autoscaler.describe()}, {saving}"

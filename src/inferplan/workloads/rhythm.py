@@ -81,6 +81,13 @@ class Rhythm:
         low, high = (units.figure(each(self.rates) * rate / self.mean) for each in (min, max))
         return f"{low} to {high} requests/s over {units.duration(1000 * self.duration_s)} ({self.name})"
 
+    def notes_at(self, rate: float) -> tuple[Note, ...]:
+        """A file that is played at another mean than its own says so."""
+        if self.stated in ("daily", "recorded") or math.isclose(rate, self.mean, rel_tol=0.005):
+            return self.notes
+        text = f"{self.name} averages {units.figure(self.mean)} requests/s, and is scaled to {units.figure(rate)}."
+        return (*self.notes, Note("scaled_curve", text))
+
     def at_mean(self, rate: float) -> RateCurve:
         times_s = tuple(at * self.step_s for at in range(len(self.rates)))
         return RateCurve(times_s, tuple(each * rate / self.mean for each in self.rates), self.step_s)

@@ -443,7 +443,7 @@ class Workload(Record):
     def notes(self) -> tuple[str, ...]:
         """What was assumed, changed or left out."""
         if self._rhythm is not None:
-            return (*self.with_curve(None).notes, *self._rhythm.notes)
+            return (*self.with_curve(None).notes, *self._rhythm.notes_at(self.rate or 0))
         if self._metrics is not None:
             return self._metrics.notes_at(self._arrivals)
         if (trace := self._trace) is not None:

@@ -51,18 +51,18 @@ def as_committed(option: Option, market: Market) -> Option:
     """The search prices every instance as committed to, which is right only for those that nearly always run."""
     if (rates := market.rates.get(option.instance)) is None:
         return option
-    if option.schedule is None:
-        return replace(option, committed_instances=option.instances)
     usage = _usage(option)
     count = rates.best(usage)
-    usd_per_month = rates.usd_per_month(usage, count)
+    usd_per_month = rates.usd_per_month(usage, count) if option.schedule else option.cost_usd
     factor = usd_per_month / option.cost_usd
+    # What a slower fleet adds is not committed to.
+    growth = option.slow_usd_per_hour and option.slow_usd_per_hour / option.usd_per_hour
     return replace(
         option,
         committed_instances=count,
         usd_per_hour=option.usd_per_hour * factor,
         usd_per_month=usd_per_month,
-        slow_usd_per_hour=option.slow_usd_per_hour and option.slow_usd_per_hour * factor,
+        slow_usd_per_hour=growth and rates.usd_per_month(usage, count, growth) / units.HOURS_PER_MONTH,
         usd_per_m_output=option.usd_per_m_output * factor,
     )
 

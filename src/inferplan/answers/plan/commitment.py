@@ -18,9 +18,9 @@ class Rates(NamedTuple):
     on_demand: float
     listed: TermPrice
 
-    def usd_per_month(self, usage: Usage, committed: int) -> float:
-        """A commitment is billed for every hour, used or not."""
-        beyond = sum(share * max(0, instances - committed) for instances, share in usage.items())
+    def usd_per_month(self, usage: Usage, committed: int, growth: float = 1.0) -> float:
+        """A commitment is billed for every hour, used or not. With `growth`, so many times the instances run."""
+        beyond = sum(share * max(0, growth * instances - committed) for instances, share in usage.items())
         return (committed * self.committed + beyond * self.on_demand) * units.HOURS_PER_MONTH
 
     def best(self, usage: Usage) -> int:

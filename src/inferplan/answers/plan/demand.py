@@ -72,4 +72,4 @@ def at_peak(workload: Workload, peak: float) -> Workload:
         return workload
     if workload.users:
         return workload.with_load(users=math.ceil(workload.users * peak))
-    return replace(workload, rate=(workload.rate or 0) * peak)
+    return replace(workload, rate=float(f"{(workload.rate or 0) * peak:.12g}"))  # commands print it

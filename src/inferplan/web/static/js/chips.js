@@ -1,8 +1,10 @@
 // The settings that a fold would hide, shown above the answer that they shape.
 import { h } from "./dom.js";
+import { fileName } from "./fields.js";
 
 function chip(label, control, onRemove) {
-  const value = control.type === "checkbox" ? "On" : (control.selectedOptions?.[0].textContent ?? control.value);
+  const text = control.type === "hidden" ? fileName(control.value) : control.value;
+  const value = control.type === "checkbox" ? "On" : (control.selectedOptions?.[0].textContent ?? text);
   const words = `${label}: ${value}`;
   const button = {
     class: "chip",

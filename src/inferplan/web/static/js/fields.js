@@ -28,6 +28,9 @@ export const input = (name, attributes = {}) =>
 export const text = (name, label, placeholder = "", { required = false, ...options } = {}) =>
   field(name, label, input(name, { placeholder, "data-needs": required && "give a number" }), options);
 
+/** The name in the server's key for an upload. */
+export const fileName = (key) => key.replace(/^.*?\//, "");
+
 /** Tells the form that code has changed a control. */
 export const changed = (control) => control.dispatchEvent(new Event("input", { bubbles: true }));
 

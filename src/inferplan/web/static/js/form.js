@@ -45,7 +45,8 @@ export class Form {
 
   /** A Refusal for the first field that must be filled in and is not, if there is one. */
   lacking() {
-    const control = [...this.element.querySelectorAll("[data-needs]:enabled")].find(({ value }) => !value.trim());
+    const needed = [...this.element.querySelectorAll("[data-needs]:enabled")].filter(({ dataset }) => dataset.needs);
+    const control = needed.find(({ value }) => !value.trim());
     return control && { message: control.dataset.needs, argument: control.name };
   }
 

@@ -1,7 +1,7 @@
 // The sets of fields that several pages have.
 import { post, Refusal } from "./api.js";
 import { h } from "./dom.js";
-import { changed, field, fold, group, segments, select, when } from "./fields.js";
+import { changed, field, fileName, fold, group, segments, select, when } from "./fields.js";
 import { hardwarePicker, modelPicker } from "./picker.js";
 
 const INPUT_STOPS = [50, 100, 250, 500, 1000, 2000, 4000, 8000, 16000, 32000, 64000, 128000];
@@ -149,7 +149,7 @@ async function uploaded(files, limitMib) {
 }
 
 /** A setting whose value is the server's key for an uploaded file. */
-function uploadField(settings, name, hint, { several = false, optional = false } = {}) {
+function uploadField(settings, name, hint, { several = false, optional = false, onUpload = () => {} } = {}) {
   const limitMib = settings.choices.limits.upload_mib;
   const key = h("input", { type: "hidden", name, ...(!optional && { "data-needs": "choose a file" }) });
   const caption = h("span");
@@ -164,7 +164,7 @@ function uploadField(settings, name, hint, { several = false, optional = false }
     hint,
     parts: h("div", { class: "drop" }, caption, chooser, key),
   });
-  const showName = () => (caption.textContent = key.value.replace(/^.*?\//, "") || "Choose a file, or drop one here");
+  const showName = () => (caption.textContent = fileName(key.value) || "Choose a file, or drop one here");
   let newest = null;
   async function upload() {
     const files = (newest = [...chooser.files]);
@@ -174,6 +174,7 @@ function uploadField(settings, name, hint, { several = false, optional = false }
       const trace = await uploaded(files, limitMib);
       if (files !== newest) return;
       key.value = trace;
+      onUpload(key.form);
       key.dispatchEvent(new Event("filled"));
       key.form.requestSubmit();
     } catch (error) {
@@ -213,8 +214,9 @@ const metricsFields = (settings) => [
 
 /** The rate over time: an upload, or the built-in day. A trace has times of its own. */
 export function curveField(settings) {
-  const hint = "A file of rates, usage buckets or requests. The rate above is then its mean.";
-  const whole = uploadField(settings, "curve", hint, { optional: true });
+  const hint = "A file of rates, usage buckets or requests. Give a rate above only to scale it to that mean.";
+  const onUpload = (form) => (form.elements.rate.value = "");
+  const whole = uploadField(settings, "curve", hint, { optional: true, onUpload });
   const key = whole.querySelector("[name]");
   function useDaily() {
     key.value = "daily";
@@ -222,7 +224,12 @@ export function curveField(settings) {
     changed(key);
   }
   const button = h("button", { class: "link", type: "button", onclick: useDaily }, "Use a typical day");
-  key.addEventListener("filled", () => (button.hidden = Boolean(key.value)));
+  key.addEventListener("filled", () => {
+    button.hidden = Boolean(key.value);
+    const isFile = Boolean(key.value) && key.value !== "daily";
+    key.form.elements.rate.placeholder = isFile ? "The file's" : "";
+    key.form.elements.rate.dataset.needs = isFile ? "" : "give a number";
+  });
   whole.append(button);
   return when("source", ["lengths", "preset", "metrics"], whole);
 }
