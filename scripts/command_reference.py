@@ -15,7 +15,13 @@ from inferplan.cli.parsing import help_of, panel_of, settings_of
 from inferplan.settings import GROUP_TITLES, SETTINGS
 
 PAGE = Path(__file__).resolve().parents[1] / "docs" / "commands.md"
-GUIDES = {"cache": "caching.md", "list": "local.md", "ui": "web.md", "drift": "mock.md#drift"}
+GUIDES = {
+    "blend": "caching.md#what-blending-costs-in-quality",
+    "cache": "caching.md",
+    "list": "local.md",
+    "ui": "web.md",
+    "drift": "mock.md#drift",
+}
 # A flag that fewer commands take is described under each of them.
 SHARED_BY = 3
 # Most commands take all of these groups, so one link stands for them.

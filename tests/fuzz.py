@@ -19,6 +19,7 @@ from model_samples import TINY, write_gguf
 from test_profiles import VERSION_1
 
 from inferplan import Deployment, InferplanError, Workload, estimate, units
+from inferplan.blending.prompts import read_prompts
 from inferplan.calibration.reports import read_report
 from inferplan.deployment.command import deployment_of
 from inferplan.hardware import catalog_hardware, read_prices
@@ -90,6 +91,7 @@ def targets(folder):
         "hardware.toml": ([example("hardware.toml")], lambda path: answer(hardware=path)),
         "prices.csv": ([b"instance,usd_per_hour\naws/g6e.xlarge,1.5\nh100,2.25\n"], read_prices),
         "fixtures.json": ([example("fixtures.json")], lambda path: len(load_fixtures(path))),
+        "prompts.jsonl": ([b'{"documents": ["a", "b"], "question": "c", "answer": ["d", 1]}\n' * 3], read_prompts),
         "command": ([each.encode() for each in command_samples.SCRIPTS], command),
         "model name": ([b"llama3.3:70b", b"Qwen/Qwen3-32B-FP8"], lambda path: catalog_model(text_of(path))),
         "hardware name": ([b"4xl40s", b"m4-pro-24gb"], lambda path: answer(hardware=catalog_hardware(text_of(path)))),

@@ -20,6 +20,7 @@ from inferplan.answers.plan import Option, Plan
 from inferplan.answers.routers import RouterComparison
 from inferplan.answers.simulate import Simulation
 from inferplan.answers.survey import Survey
+from inferplan.blending.result import Blend
 from inferplan.cli.app import COMMANDS
 from inferplan.cli.parsing import settings_of
 from inferplan.mock.drift.report import Drift
@@ -43,7 +44,7 @@ METHODS = {
     inferplan.mock.MockServer: "add_fixture",
 }
 # Results that no call in `results` makes or holds.
-OTHER_RESULTS = (CacheComparison, CacheCurve, Drift, Observed, RateCurve, RouterComparison, Series, Survey)
+OTHER_RESULTS = (Blend, CacheComparison, CacheCurve, Drift, Observed, RateCurve, RouterComparison, Series, Survey)
 
 
 def library():

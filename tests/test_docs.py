@@ -30,6 +30,7 @@ from inferplan.answers.plan import Option, Plan, RuledOut
 from inferplan.answers.price import Price
 from inferplan.answers.price_points import Point
 from inferplan.answers.simulate import Simulation
+from inferplan.blending.result import Blend, BlendPoint
 from inferplan.calibration.calibrate import Calibration
 from inferplan.cli.app import COMMANDS
 from inferplan.cli.parsing import settings_of
@@ -158,6 +159,8 @@ def test_the_library_reference_has_every_name_argument_and_field():
         Capacity,
         CapacityOption,
         CacheAnalysis,
+        Blend,
+        BlendPoint,
         Calibration,
     )
     fields = {field.name for result in results for field in dataclasses.fields(result)}

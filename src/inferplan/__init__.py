@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from inferplan.answers.plan import plan
     from inferplan.answers.price import price
     from inferplan.answers.simulate import simulate
+    from inferplan.blending.measure import blend
     from inferplan.calibration.calibrate import calibrate
     from inferplan.deployment import Deployment
     from inferplan.hardware import Hardware
@@ -29,6 +30,7 @@ __all__ = [
     "InferplanError",
     "Workload",
     "analyze_cache",
+    "blend",
     "calibrate",
     "capacity",
     "estimate",
@@ -46,6 +48,7 @@ _HOMES = {
     "Hardware": "hardware",
     "Workload": "workloads",
     "analyze_cache": "answers.cache",
+    "blend": "blending.measure",
     "calibrate": "calibration.calibrate",
     "capacity": "answers.capacity",
     "estimate": "answers.estimate",

@@ -18,6 +18,7 @@ COMMANDS = {
     "simulate": "Latency percentiles and throughput under a load",
     "price": "Speed per user against cost per token",
     "cache": "What a prefix cache or CacheBlend would reuse and save",
+    "blend": "What CacheBlend costs in quality, measured on a real model",
     "list": "The known models, hardware and instances, and what runs where",
     "calibrate": "Learn from your own benchmark results",
     "accuracy": "Predictions against published measurements",

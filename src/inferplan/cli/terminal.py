@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from inferplan import units
-from inferplan.cli import output, tables
+from inferplan.cli import bars, output, tables
 from inferplan.reports import model
 from inferplan.reports.model import Block, Fact, Piece, Report, Styled, pieces
 from inferplan.reports.wording import bad, capitalised, caution, quiet, strong
@@ -58,7 +58,7 @@ class Drawing:
             case model.Fold():
                 return block.key in self.opened
             case model.Charts():
-                return block.price_curve is not None
+                return block.price_curve is not None or block.bars is not None
             case model.Bullets():
                 return bool(block.sentences)
             case model.Fleet():
@@ -99,6 +99,8 @@ class Drawing:
                 from inferplan.cli import price_chart
 
                 price_chart.draw(block.price_curve)
+            case model.Charts() if block.bars:
+                bars.draw(block.bars)
 
     def _group(self, group: model.Section | model.Fold) -> None:
         """A table's header says what it is, so its section needs no title."""

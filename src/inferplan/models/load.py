@@ -52,6 +52,12 @@ def load_model(source: Model | files.PathLike) -> Model:
     raise catalog.unknown_model(text)
 
 
+def revision_of(name: str) -> str:
+    """The branch, tag or commit that a Hub model's name asks for."""
+    on_hub = _ON_HUB.fullmatch(name.strip())
+    return (on_hub["revision"] if on_hub else None) or "main"
+
+
 def model_from_config(text: str, name: str = "config.json") -> Model:
     """A model from the text of a config.json. This touches neither the user's files nor the network."""
     from inferplan.models.config.reader import CONFIG_LIMIT_MIB, parse, read_config

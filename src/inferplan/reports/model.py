@@ -155,12 +155,28 @@ class Chart:
 
 
 @dataclass(frozen=True)
+class Bar:
+    label: str
+    value: float
+    behind: float  # a second value, to compare it with
+
+
+@dataclass(frozen=True)
+class Bars:
+    bars: Sequence[Bar]
+    names: tuple[str, str]  # of the two values
+    limit: float
+    limit_name: str
+
+
+@dataclass(frozen=True)
 class Charts:
-    """Built only for a page, since some run the simulation again. A terminal draws only a `price_curve`."""
+    """Built only for a page, since some run the simulation again. A terminal draws only a `price_curve` or `bars`."""
 
     build: Callable[[], Sequence[Chart]]
     caption: str = ""
     price_curve: "Price | None" = None
+    bars: Bars | None = None
 
 
 @dataclass(frozen=True)

@@ -21,7 +21,7 @@ from inferplan.web.spelling import error_message
 from inferplan.web.uploads import Uploads
 from inferplan.web.workers import Workers
 
-PAGES = ("estimate", "price", "plan", "capacity", "simulate", "accuracy", "kitchen")
+PAGES = ("estimate", "price", "plan", "capacity", "simulate", "blend", "accuracy", "kitchen")
 
 
 def create_app(profile: str | None = None) -> FastAPI:

@@ -37,6 +37,17 @@ def choices() -> dict[str, Any]:
     }
 
 
+def blend_choices() -> dict[str, Any]:
+    """Not cached, since a model or the extra may arrive while the server runs."""
+    from inferplan.blending import measure
+
+    if not measure.is_installed():
+        return {"install": measure.INSTALL, "models": []}
+    from inferplan.blending.downloads import downloaded
+
+    return {"install": None, "models": list(downloaded())}
+
+
 def _field(setting: Setting) -> dict[str, Any]:
     """`blank` says what an empty field means."""
     menus: dict[str, Sequence[object]] = {

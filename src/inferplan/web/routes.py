@@ -10,7 +10,7 @@ from fastapi.responses import JSONResponse, Response
 from inferplan.questions.weights import weight_groups
 from inferplan.settings import HARDWARE_FIGURES, pick
 from inferplan.web import api, forms, limits
-from inferplan.web.choices import choices
+from inferplan.web.choices import blend_choices, choices
 from inferplan.web.pages import run_page
 
 router = APIRouter(prefix="/api")
@@ -18,7 +18,7 @@ router = APIRouter(prefix="/api")
 
 @router.get("/choices")
 def get_choices() -> Response:
-    return JSONResponse(choices())
+    return JSONResponse(choices() | {"blend": blend_choices()})
 
 
 @router.post("/traces")
@@ -56,11 +56,14 @@ async def answer_estimate(request: Request, values: api.Values, context: api.Her
 @router.post("/plan")
 @router.post("/capacity")
 @router.post("/simulate")
+@router.post("/blend")
 @router.post("/accuracy")
 async def answer_in_a_worker(request: Request, values: api.Values, context: api.Here) -> Response:
     if values.get("trace"):
         context = replace(context, trace=request.app.state.uploads.get(values["trace"]))
-    dumps = {key: request.app.state.uploads.get(values[key], key) for key in forms.DUMPS if values.get(key)}
+    dumps = {
+        key: request.app.state.uploads.get(values[key], key) for key in (*forms.DUMPS, "prompts") if values.get(key)
+    }
     if values.get("curve") and values["curve"] != forms.DAILY:
         dumps["curve"] = request.app.state.uploads.get(values["curve"], "curve")
     context = replace(context, dumps=dumps)

@@ -38,7 +38,7 @@ class Uploads:
 
     def get(self, key: object, field: str = "trace") -> Upload:
         if not isinstance(key, str) or key not in self._files:
-            what = field if field in ("trace", "curve") else "dump"
+            what = field if field in ("trace", "curve") else "file" if field == "prompts" else "dump"
             raise InferplanError(f"the server does not have this {what}; choose the file again", argument=field)
         return self._files[key]
 

@@ -25,7 +25,7 @@ _THREAD_VARIABLES = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS
 
 
 def cpu() -> Hardware:
-    ram_gib = round(min([physical_ram_gib(), *_cgroup_memory_gib()]), 1)
+    ram_gib = round(usable_ram_gib(), 1)
     cores, name = _cores(), _cpu_name()
     read_gb_s, tflops, busy = _speeds(f"{name}, {cores} cores, {ram_gib} GiB", cores, ram_gib)
     bandwidth_gb_s = round(read_gb_s / _STREAM_SHARE, 1)
@@ -49,6 +49,11 @@ def cpu() -> Hardware:
         host_bandwidth_gb_s=bandwidth_gb_s,
         notes=(Note("cpu_measured", note),),
     )
+
+
+def usable_ram_gib() -> float:
+    """All of it, or a container's limit."""
+    return min([physical_ram_gib(), *_cgroup_memory_gib()])
 
 
 def physical_ram_gib() -> float:

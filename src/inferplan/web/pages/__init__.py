@@ -14,7 +14,7 @@ from inferplan.web.workers import Progress
 
 Reply = dict[str, Any]
 
-QUESTIONS = ("estimate", "price", "plan", "capacity", "simulate")
+QUESTIONS = ("estimate", "price", "plan", "capacity", "simulate", "blend")
 
 
 def run_page(name: str, values: Arguments, context: Context, progress: Progress = lambda done, total: None) -> Reply:
@@ -42,6 +42,7 @@ def reply(
     hints = [f"Save the config as {forms.PASTED_NAME} first."] if "config" in arguments else []
     hints += ["Run it in the trace's folder."] if "trace" in arguments else []
     hints += ["Run it in the dump's folder."] if "metrics" in arguments else []
+    hints += ["Run it in the prompts' folder."] if "prompts" in arguments else []
     hints += ["Run it in the curve's folder."] if arguments.get("curve", forms.DAILY) != forms.DAILY else []
     html = join(
         drawing.draw(report), drawing.onward(links), drawing.shell("The same answer in a terminal", commands, hints)

@@ -149,7 +149,7 @@ async function uploaded(files, limitMib) {
 }
 
 /** A setting whose value is the server's key for an uploaded file. */
-function uploadField(settings, name, hint, { several = false, optional = false, onUpload = () => {} } = {}) {
+export function uploadField(settings, name, hint, { several = false, optional = false, onUpload = () => {} } = {}) {
   const limitMib = settings.choices.limits.upload_mib;
   const key = h("input", { type: "hidden", name, ...(!optional && { "data-needs": "choose a file" }) });
   const caption = h("span");

@@ -10,6 +10,7 @@ export const PAGES = {
   plan: { title: "Plan", module: "/static/js/pages/plan.js" },
   capacity: { title: "Capacity", module: "/static/js/pages/capacity.js" },
   simulate: { title: "Simulate", module: "/static/js/pages/simulate.js" },
+  blend: { title: "Blend", module: "/static/js/pages/blend.js" },
   accuracy: { title: "Accuracy", module: "/static/js/pages/accuracy.js" },
   kitchen: { title: "Kitchen", module: "/static/js/pages/kitchen.js" },
 };
