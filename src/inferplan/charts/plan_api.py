@@ -4,7 +4,20 @@ import math
 
 from inferplan import units
 from inferplan.answers.plan.api import BreakEven
-from inferplan.charts.figure import INK, Figure, colour, dots, figure, label, line, log_axis, note, rule, short_usd
+from inferplan.charts.figure import (
+    INK,
+    Figure,
+    Part,
+    colour,
+    dots,
+    figure,
+    label,
+    line,
+    log_axis,
+    note,
+    rule,
+    short_usd,
+)
 
 _POINTS = 240
 
@@ -29,11 +42,14 @@ def costs_by_volume(found: BreakEven, own_tokens_per_day: float) -> Figure:
         log_axis("Tokens a day, in and out", [low, high], most_ticks=5),
         log_axis("Cost a month", [*api, *most], short_usd),
         shapes=[rule(x) for x, _ in marks],
-        annotations=[
-            note(text, math.log10(x), 0.93 - 0.07 * row, INK, xanchor="right" if x > middle else "left")
-            for row, (x, text) in enumerate(marks)
-        ],
+        annotations=[_named(text, x, row, on_the_right=x > middle) for row, (x, text) in enumerate(marks)],
     )
+
+
+def _named(text: str, x: float, row: int, *, on_the_right: bool) -> Part:
+    """Both costs rise to the right, which leaves the top left and the bottom right free."""
+    y, side = (0.02 + 0.07 * row, "right") if on_the_right else (0.93 - 0.07 * row, "left")
+    return note(text, math.log10(x), y, INK, xanchor=side)
 
 
 def _volumes(found: BreakEven) -> list[float]:
