@@ -190,14 +190,14 @@ def _token_events(answer: ChatResponse, choice: int, position: int) -> Iterator[
     if position == 0:
         yield named_event("ping")
     if call is None:
-        yield _delta(index, type="text_delta", text=text)
+        yield _delta(index, {"type": "text_delta", "text": text})
     elif call != REASONING:
-        yield _delta(index, type="input_json_delta", partial_json="" if opens else text)
+        yield _delta(index, {"type": "input_json_delta", "partial_json": "" if opens else text})
     elif not answer.request.hides_reasoning:
-        yield _delta(index, type="thinking_delta", thinking=text)
+        yield _delta(index, {"type": "thinking_delta", "thinking": text})
     if reply.closes_part(position):
         if call == REASONING:
-            yield _delta(index, type="signature_delta", signature=_thinking(answer)["signature"])
+            yield _delta(index, {"type": "signature_delta", "signature": _thinking(answer)["signature"]})
         yield named_event("content_block_stop", index=index)
 
 
@@ -207,7 +207,7 @@ def _empty_block(answer: ChatResponse, first_token: str, call: int | None) -> Js
     return {"type": "text", "text": ""} if call is None else _tool_use(answer, call, first_token, "{}")
 
 
-def _delta(index: int, **delta: str) -> str:
+def _delta(index: int, delta: Json) -> str:
     return named_event("content_block_delta", index=index, delta=delta)
 
 

@@ -17,6 +17,9 @@ _TEXT_PARTS = ("text", "input_text", "output_text")
 _MAX_STOPS = 64
 _MAX_STOP_LENGTH = 1024
 
+# Every token is written with this. No event can hold itself, so the search for cycles is saved.
+event_json = json.JSONEncoder(check_circular=False).encode
+
 
 class ApiError(Exception):
     """A refusal, which each API words in its own way."""
@@ -172,7 +175,7 @@ class Endpoint:
 
 
 def named_event(kind: str, **data: object) -> str:
-    return f"event: {kind}\ndata: {json.dumps({'type': kind, **data})}\n\n"
+    return f"event: {kind}\ndata: {event_json({'type': kind, **data})}\n\n"
 
 
 def effort_of(owner: Fields, key: str) -> float | None:

@@ -1,6 +1,5 @@
 """OpenAI's chat completions, completions and models, with the extra request fields that vLLM takes."""
 
-import json
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -19,6 +18,7 @@ from inferplan.mock.chat import (
     Prompt,
     chosen_tools,
     effort_of,
+    event_json,
     message_of,
     messages_of,
     parts_of,
@@ -258,7 +258,7 @@ def _closing_events(answer: ChatResponse, kind: str) -> Iterator[str]:
 
 
 def _event(data: Json) -> str:
-    return f"data: {json.dumps(data)}\n\n"
+    return f"data: {event_json(data)}\n\n"
 
 
 CHAT = Endpoint(read_chat, _chat_body, _chat_events, lambda answer: _closing_events(answer, "chat.completion.chunk"))
