@@ -95,7 +95,7 @@ def test_a_client_that_hangs_up_frees_the_upstream(tmp_path, finish, saved):
     assert [each["text"] for each in fixtures_in(tmp_path / "a.json")] == saved
 
 
-def test_no_key_or_header_is_saved_even_if_the_upstream_echoes_it(tmp_path, caplog):
+def test_no_key_or_header_is_saved_even_if_the_upstream_echoes_it(tmp_path, caplog, monkeypatch):
     secrets = [KEY, "sk-1234", "query-9d8c7b6a", "path0a1b2c3d4e5f", "crumb-5e4d3c2b", "pass-w0rd"]
     headers = {
         "x-api-key": secrets[0],
@@ -113,6 +113,10 @@ def test_no_key_or_header_is_saved_even_if_the_upstream_echoes_it(tmp_path, capl
     body["tools"] = [{"type": "mcp", "authorization": "of-a-tool"}]
     sent_back = STREAM | {"set-cookie": "their-cookie", "x-request-id": "req_theirs"}
     with recording(tmp_path, 200, sent_back, *script, prefix=f"/{secrets[3]}") as (real, recorder):
+        # Nor may a proxy see the keys of a server on loopback. One would be sent the whole address as its path.
+        monkeypatch.setenv("http_proxy", f"http://127.0.0.1:{real.server_port}")
+        for name in ("no_proxy", "NO_PROXY"):
+            monkeypatch.delenv(name, raising=False)
         with post(recorder, f"{CHAT}?key={secrets[2]}", headers, **body) as answer:
             assert answer.read() == b"".join(script)
         assert (answer.headers["x-request-id"], answer.headers["set-cookie"]) == ("req_theirs", None)
@@ -131,6 +135,7 @@ def test_no_key_or_header_is_saved_even_if_the_upstream_echoes_it(tmp_path, capl
         (CHAT, [429, {"retry-after": "3"}, b'{"error": {"message": "Slow"}}'], "the upstream answered 429"),
         (CHAT, [200, {}, b'{"error": {"message": "Oops"}}'], "the upstream sent an error"),
         (CHAT, [200, {"content-type": "text/html"}, b"<p>Log in"], "not a JSON object"),
+        (CHAT, [200, {}, json.dumps({"choices": KEY * 9}).encode()], "answer.choices must be a list."),
         (CHAT, [200, {}, b"{}"], "the answer is unfinished"),
         (CHAT, [200, {}, whole(content=None, refusal="No")], "cannot hold its 'refusal'"),
         (CHAT, [200, STREAM, chunk({"content": "A"}), DONE], "the answer is unfinished"),

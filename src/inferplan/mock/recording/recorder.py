@@ -143,7 +143,8 @@ class _Relay:
             if not self._settled:
                 feed(data if isinstance(data, str) else data.decode("utf-8", "replace"))
         except InferplanError as error:
-            self._give_up(str(error))
+            # The faulty value is left out: cut short, a key in it would no longer be recognised.
+            self._give_up(str(error).partition(", not ")[0])
 
     def _is_complete(self) -> bool:
         asked = self._asked
