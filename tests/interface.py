@@ -3,6 +3,7 @@
 Run this file to record what was added. It never removes a line from interface.txt: those are promises to users.
 """
 
+import asyncio
 import dataclasses
 import inspect
 import sys
@@ -23,6 +24,7 @@ from inferplan.answers.survey import Survey
 from inferplan.blending.result import Blend
 from inferplan.cli.app import COMMANDS
 from inferplan.cli.parsing import settings_of
+from inferplan.mock.app import App
 from inferplan.mock.drift.report import Drift
 from inferplan.models import Model
 from inferplan.profiles import Profile
@@ -126,6 +128,12 @@ def routes():
     from inferplan.web.app import PAGES
 
     yield from (f"page /{page}" for page in PAGES)
+    yield from asyncio.run(_mock_routes())
+
+
+async def _mock_routes():
+    served = App(inferplan.mock.MockServer()._service)._routes
+    return [f"route {method} {path}" for path, methods in served.items() for method in methods]
 
 
 def columns(plan):

@@ -73,7 +73,7 @@ def test_thinking_keeps_to_its_budget_and_can_be_turned_off():
     assert [block["type"] for block in ask(MESSAGES, body, reasoning_tokens=0).json["content"]] == ["text"]
 
 
-def tool_loop(thinking, *, keep=True, beta=""):
+def tool_loop(thinking, *, keep=True, beta="", **arguments):
     """The first answer, the answer to its tool's result, and the answer to the user's next question."""
 
     async def scenario(caller):
@@ -82,33 +82,48 @@ def tool_loop(thinking, *, keep=True, beta=""):
         async def send():
             body = {"messages": messages, "max_tokens": 2000, "thinking": thinking, "tools": TOOLS}
             answers.append((await caller.send(MESSAGES, body, headers={"anthropic-beta": beta})).json)
-            return answers[-1]["content"]
+            return answers[-1].get("content")
 
         block, use = await send()
         result = {"type": "tool_result", "tool_use_id": use["id"], "content": "a"}
         messages += [{"role": "assistant", "content": [block, use] if keep else [use]}, *user([result])]
-        messages += [{"role": "assistant", "content": await send()}, *user("more")]
-        await send()
+        if content := await send():
+            messages += [{"role": "assistant", "content": content}, *user("more")]
+            await send()
         return answers
 
-    return run(scenario, speed=math.inf)
+    return run(scenario, speed=math.inf, **arguments)
 
 
 @pytest.mark.parametrize(
-    ("thinking", "beta", "keep", "thinks_again"),
-    [
-        (ADAPTIVE, "", True, True),
-        (ADAPTIVE, "", False, True),
-        (ENABLED, "", True, False),
-        (ENABLED, "interleaved-thinking-2025-05-14", True, True),
-        (ENABLED, "interleaved-thinking-2025-05-14", False, False),
-    ],
+    ("thinking", "beta", "thinks_again"),
+    [(ADAPTIVE, "", True), (ENABLED, "", False), (ENABLED, "interleaved-thinking-2025-05-14", True)],
 )
-def test_a_tool_loop_that_lost_its_thinking_is_served_with_a_warning(caplog, thinking, beta, keep, thinks_again):
-    _, second, third = tool_loop(thinking, keep=keep, beta=beta)
+def test_thinking_follows_a_tools_result_only_if_it_interleaves(thinking, beta, thinks_again):
+    _, second, third = tool_loop(thinking, beta=beta)
     assert [block["type"] for block in second["content"]] == ["thinking"] * thinks_again + ["text"]
     assert third["content"][0]["type"] == "thinking"
-    assert caplog.text.count("lost its thinking block") == (not keep)
+
+
+@pytest.mark.parametrize(
+    ("thinking", "words"), [(ENABLED, "must start with a thinking block"), (ADAPTIVE, "cannot be modified")]
+)
+def test_a_tool_loop_that_lost_its_thinking_is_refused(thinking, words):
+    error = tool_loop(thinking, keep=False)[1]["error"]
+    assert error["type"] == "invalid_request_error" and words in error["message"]
+    assert tool_loop(thinking, keep=False, check_requests=False)[1]["stop_reason"] == "end_turn"
+
+
+@pytest.mark.parametrize(
+    ("thinking", "by_the_mock", "status"), [(ENABLED, False, 400), (ADAPTIVE, False, 200), (ENABLED, True, 200)]
+)
+def test_a_call_needs_no_thinking_block_where_it_may_have_had_none(thinking, by_the_mock, status):
+    body = {"messages": user("a"), "max_tokens": 2000, "thinking": thinking, "tools": TOOLS}
+    (use,) = ask(MESSAGES, body, reasoning_tokens=0).json["content"]
+    use["id"] = use["id"] if by_the_mock else "toolu_01"
+    result = {"type": "tool_result", "tool_use_id": use["id"], "content": "a"}
+    body["messages"] += [{"role": "assistant", "content": [use]}, *user([result])]
+    assert ask(MESSAGES, body).status == status
 
 
 @pytest.mark.parametrize("display", ["summarized", "omitted"])

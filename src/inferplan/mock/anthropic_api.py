@@ -89,7 +89,7 @@ def _read(body: Fields, headers: Headers) -> ChatRequest:
         rules.check_warming(body)
     return replace(
         thinking.applied(request, body, headers),
-        refusal=request.refusal or next(thinking.bad_settings(body, headers), None),
+        refusal=request.refusal or next(chain(thinking.bad_settings(body, headers), thinking.lost_blocks(body)), None),
         max_tokens=max_tokens,
         ignore_eos=bool(body.get("ignore_eos", bool)),
         stops=stops_of(body, "stop_sequences"),

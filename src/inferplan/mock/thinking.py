@@ -1,6 +1,5 @@
 """Anthropic's thinking: when there is any, and which settings and returned blocks are refused."""
 
-import logging
 import re
 from collections.abc import Iterator
 from dataclasses import replace
@@ -12,9 +11,11 @@ from inferplan.mock.seals import AFTER_REASONING, is_broken, opened
 
 _BLOCKS = ("thinking", "redacted_thinking")
 _LEAST_BUDGET = 1024
-_USE_AFTER_THINKING = re.compile(rf"toolu_[0-9a-f]{{26,}}{AFTER_REASONING}")
-
-_log = logging.getLogger("inferplan.mock")
+_OWN_USE = re.compile(rf"toolu_[0-9a-f]{{26,}}({AFTER_REASONING})?")
+_MODIFIED = (
+    "`thinking` or `redacted_thinking` blocks in the latest assistant message cannot be modified. "
+    "These blocks must remain as they were in the original response."
+)
 
 
 def applied(request: ChatRequest, body: Fields, headers: Headers) -> ChatRequest:
@@ -31,11 +32,6 @@ def applied(request: ChatRequest, body: Fields, headers: Headers) -> ChatRequest
         effort = float(bool(again or not so_far))
     else:
         effort = 0.0 if kind == "disabled" else None
-    if kind in ("adaptive", "enabled") and any(map(_lost_thinking, so_far)):
-        _log.warning(
-            "A tool loop has lost its thinking block. Anthropic gives no error for that, but the model goes on "
-            "without its reasoning. Send the assistant's message back whole."
-        )
     return replace(
         request,
         effort=effort,
@@ -76,11 +72,26 @@ def bad_blocks(messages: list[Fields]) -> Iterator[ApiError]:
             elif is_broken(signature):
                 yield ApiError(400, f"{block.place}: Invalid `signature` in `thinking` block")
             elif blocks is turns[-1] and own and not own.hidden and own.text != block.fields.raw("thinking"):
-                words = (
-                    "`thinking` or `redacted_thinking` blocks in the latest assistant message cannot be modified. "
-                    "These blocks must remain as they were in the original response."
-                )
-                yield ApiError(400, f"{block.place}: {words}")
+                yield ApiError(400, f"{block.place}: {_MODIFIED}")
+
+
+def lost_blocks(body: Fields) -> Iterator[ApiError]:
+    """A tool loop must bring its thinking back. With a budget it always began with some; adaptive thinking may not."""
+    kind = _settings(body).raw("type")
+    for at, blocks in enumerate(_turn_in_progress(turns_of(messages_of(body)))):
+        uses = [_OWN_USE.fullmatch(str(block.fields.raw("id"))) for block in blocks if block.kind == "tool_use"]
+        if not uses or _has_thinking(blocks):
+            continue
+        thought = any(own and own[1] for own in uses)
+        if kind == "enabled" and at == 0 and (thought or not any(uses)):
+            words = (
+                f"Expected `thinking` or `redacted_thinking`, but found `{blocks[0].kind}`. When `thinking` is "
+                "enabled, a final `assistant` message must start with a thinking block (preceeding the lastmost set "
+                "of `tool_use` and `tool_result` blocks)."
+            )
+            yield ApiError(400, f"{blocks[0].place}.type: {words}")
+        elif thought and kind in ("enabled", "adaptive"):
+            yield ApiError(400, f"{blocks[0].place}: {_MODIFIED}")
 
 
 def _settings(body: Fields) -> Fields:
@@ -104,8 +115,3 @@ def _turn_in_progress(turns: list[tuple[str, list[Block]]]) -> list[list[Block]]
 
 def _has_thinking(blocks: list[Block]) -> bool:
     return any(block.kind in _BLOCKS for block in blocks)
-
-
-def _lost_thinking(blocks: list[Block]) -> bool:
-    thought = any(_USE_AFTER_THINKING.fullmatch(str(block.fields.raw("id"))) for block in blocks)
-    return thought and not _has_thinking(blocks)
