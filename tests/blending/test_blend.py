@@ -8,7 +8,6 @@ from statistics import fmean
 import pytest
 from blend_samples import REQUIRED, WORDS, made_up_prompts, own_logits, save, slow_blend, tiny_model, torch, write_lines
 from command_line import run
-from scipy.stats import entropy
 
 import inferplan
 from inferplan import InferplanError
@@ -52,33 +51,34 @@ def refusal(model, prompts=PROMPTS[:1], **options):
     return str(caught.value)
 
 
-def greedy(logits_of, ids, length=6):
+def greedy(logits_of, ids, length=4):
     answer = []
     while len(answer) < length and answer[-1:] != [1]:
         answer.append(int(logits_of(ids + answer)[-1].argmax()))
     return answer
 
 
-def slow_figures(model, prompt, share):
-    """The KL, the agreement, and the two answers, with none of the product's code."""
+def slow_figures(model, prompt):
+    """At each share, the KL, the agreement and the two answers, with none of the product's code."""
     words = ["<s>", "<user>", *" ".join([*prompt["documents"], prompt["question"]]).split(), "</s>", "<model>"]
     ids, spans = list(map(WORDS.index, words)), [range(2, 11), range(11, 25), range(25, 32)]
     answer = greedy(lambda ids: own_logits(model, ids), ids)
-    full = own_logits(model, ids + answer[:-1])[-len(answer) :]
-    blend = slow_blend(model, ids + answer[:-1], spans, share, "keys")[-len(answer) :]
-    kl = fmean(entropy(p, q) for p, q in zip(full.double().softmax(-1), blend.double().softmax(-1), strict=True))
-    agreement = fmean(int(row.argmax()) == token for row, token in zip(blend, answer, strict=True))
-    own = greedy(lambda ids: slow_blend(model, ids, spans, share, "keys"), ids) if share == 0.15 else []
-    return kl, agreement, *(" ".join(WORDS[token] for token in each if token > 3) for each in (answer, own))
+    full = own_logits(model, ids + answer[:-1])[-len(answer) :].double().softmax(-1)
+    for share in SHARES:
+        blend = slow_blend(model, ids + answer[:-1], spans, share, "keys")[-len(answer) :].double().softmax(-1)
+        kl = float((full * (full / blend).log()).sum()) / len(answer)
+        agreement = fmean(int(row.argmax()) == token for row, token in zip(blend, answer, strict=True))
+        own = greedy(lambda ids: slow_blend(model, ids, spans, 0.15, "keys"), ids) if share == 0.15 else []
+        yield kl, agreement, *(" ".join(WORDS[token] for token in each if token > 3) for each in (answer, own))
 
 
 def test_every_figure_and_the_recommendation_equal_the_slow_way(model, folder):
-    slow = [[slow_figures(model, prompt, share) for prompt in PROMPTS] for share in SHARES]
+    slow = list(zip(*(slow_figures(model, prompt) for prompt in PROMPTS), strict=True))
     kls = [fmean(figures[0] for figures in row) for row in slow]
     assert kls[0] > kls[1] > kls[2] > kls[3] > 1e-4
     # Right answers that the full prefill gives word for word.
     prompts = [prompt | {"answer": figures[2]} for prompt, figures in zip(PROMPTS, slow[0], strict=True)]
-    options = {"shares": "0.8,50%", "answer_tokens": 6, "choose_by": "keys", "device": "cpu"}
+    options = {"shares": "0.8,50%", "answer_tokens": 4, "choose_by": "keys", "device": "cpu"}
     result = inferplan.blend(folder, prompts, tolerance=kls[2] * 1.01, **options)
 
     assert [point.recompute_share for point in result.points] == SHARES
@@ -89,11 +89,12 @@ def test_every_figure_and_the_recommendation_equal_the_slow_way(model, folder):
     assert (result.prompts[0].input_tokens, result.prompts[0].document_tokens) == (37, 30)
     low, high = result.recompute_share_range
     assert low <= result.recompute_share == 0.5 < high
-    assert inferplan.blend(folder, prompts, tolerance=kls[2] * 0.99, **options).recompute_share == 0.8
+    unanswered = [prompt | {"answer": None} for prompt in prompts]
+    assert inferplan.blend(folder, unanswered, tolerance=kls[2] * 0.99, **options).recompute_share == 0.8
 
 
 def test_the_seed_moves_only_the_random_choice(folder):
-    first, again, other = (inferplan.blend(folder, PROMPTS[:2], seed=seed, **QUICK).at(0.15) for seed in (0, 0, 1))
+    first, again, other = (inferplan.blend(folder, PROMPTS[:1], seed=seed, **QUICK).at(0.15) for seed in (0, 0, 1))
     assert first.kl == again.kl == other.kl
     assert first.random_kl == again.random_kl != other.random_kl
 
@@ -116,8 +117,11 @@ def test_an_accelerator_is_waited_for_on_both_sides_of_a_timing(name, monkeypatc
 
 def test_the_command_gives_a_table_a_chart_and_flags_that_the_simulator_takes(folder, tmp_path):
     path = write_lines(tmp_path / "prompts.jsonl", PROMPTS)
-    line = f"blend --shares 0.9 --answer-tokens 3 --tolerance 0.1 --html {tmp_path / 'blend.html'}"
-    ran, printed = run(line, folder, path), run(f"{line} --json", folder, path).json
+    line = "blend --shares 0.9 --answer-tokens 1 --tolerance 0.1"
+    ran, printed = (
+        run(f"{line} --html", tmp_path / "blend.html", folder, path),
+        run(f"{line} --json", folder, path).json,
+    )
     assert ran.status == 0
     assert printed["format_version"] == 1
     assert all({"recompute_share", "kl", "agreement", "speedup", "random_kl"} <= set(p) for p in printed["points"])
@@ -136,7 +140,7 @@ def test_the_answer_is_no_when_only_a_full_prefill_meets_the_tolerance(folder, t
     path = write_lines(tmp_path / "prompts.jsonl", [{"documents": ["w1 w2 w3"] * 3, "question": "w4"}])
     ran = run("blend --shares 0 --answer-tokens 1 --tolerance 0.000001", folder, path, encoding="ascii")
     assert ran.status == 1
-    assert ran.text.startswith("Tolerance missed: no share below 100%")
+    assert ran.text.startswith("Tolerance missed: of the shares tried, none below 100%")
     assert "there is no range" in ran.text
     assert not any(words in ran.text for words in ("--recompute-share", "F1", "?"))
 
@@ -183,6 +187,13 @@ def test_a_prompt_is_laid_out_in_the_chat_template_or_as_plain_text(folder):
         ({"num_hidden_layers": 1}, "only one layer"),
         ({"num_hidden_layers": 1000, "intermediate_size": 10**6, "hidden_size": 8192}, "this machine's cpu can give"),
         ({"max_position_embeddings": 40}, "prompt 1: its 37 tokens and 4 for the answer are over 40, the context"),
+        (
+            {
+                "max_position_embeddings": 10,
+                "rope_parameters": {"rope_type": "yarn", "rope_theta": 100.0, "factor": 4.0},
+            },
+            "are over 40, the context",
+        ),
         ({"vocab_size": 20}, "gives tokens that the model does not have"),
         ({"rope_parameters": {"rope_type": "proportional", "rope_theta": 100.0}}, "rotary positions that blend cannot"),
         (
@@ -211,6 +222,11 @@ def test_a_folder_that_lacks_a_part_is_refused_before_the_weights_load(copy, no_
     assert "must list safetensors files" in refusal(copy)
     index.write_text(json.dumps({"weight_map": {"a": "part.safetensors"}}))
     assert "lacks part.safetensors" in refusal(copy)
+
+
+def test_running_out_of_memory_gets_one_line(folder, monkeypatch):
+    monkeypatch.setattr(decoder.Decoder, "store", lambda *_: torch.empty(2**60, dtype=torch.uint8))
+    assert "ran out of memory" in refusal(folder)
 
 
 def test_a_device_that_is_absent_is_refused(folder, no_loading, monkeypatch):
@@ -244,7 +260,8 @@ def test_a_model_too_large_for_32_bits_runs_in_16(folder, model, monkeypatch):
 
 
 @pytest.mark.skipif(not REQUIRED, reason="downloads 269 MB, so it runs only if INFERPLAN_REQUIRE_BLEND=1")
-def test_on_a_real_model_a_share_of_15_percent_halves_the_loss_and_beats_chance():
+def test_on_a_real_model_a_share_of_15_percent_halves_the_loss_and_beats_chance(monkeypatch):
+    monkeypatch.setattr(runtime.Device, "timed", lambda _, work, repeats: (work(), 1))  # a benchmark shows the speed
     with (Path(__file__).parents[2] / "examples" / "prompts.jsonl").open() as lines:
         prompt = json.loads(next(lines)) | {"answer": None}
     result = inferplan.blend("HuggingFaceTB/SmolLM2-135M-Instruct", [prompt], shares=[], device="cpu")

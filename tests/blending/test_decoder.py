@@ -106,3 +106,11 @@ def test_a_share_is_rounded_down_but_never_to_nothing():
         0,
         0,
     ]
+
+
+def test_no_tensor_is_left_on_the_cpu_when_the_model_is_elsewhere():
+    """The meta device computes nothing, but refuses to mix with the CPU's tensors as a GPU does."""
+    decoder = Decoder(tiny_model("mistral", sliding_window=12).to("meta"))
+    documents = [Placed(span.start, decoder.store(IDS[span.start : span.stop])) for span in SPANS]
+    _, kv = decoder.blend(IDS, documents, 0.15, torch.randperm(len(IDS)), room=1)
+    assert decoder.extend([1], len(IDS), kv).device.type == "meta"

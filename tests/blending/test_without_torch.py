@@ -85,6 +85,7 @@ def test_each_example_has_its_answer_in_one_document():
         ("qwen3.5-9b", "has recurrent layers"),
         ("deepseek-v3", "has latent attention"),
         ("qwen3-30b-a3b", "is a mixture of experts"),
+        ("gemma-3-4b", "also reads images"),
         ("llama3.1:8b", "is a GGUF model"),
     ],
 )

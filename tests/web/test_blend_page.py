@@ -25,13 +25,13 @@ def test_an_upload_is_measured_as_the_command_does_and_its_share_goes_to_the_cac
     (repository / "refs" / "main").write_text("abc")
     prompts = write_lines(tmp_path / "prompts.jsonl", [row | {MARKUP: 1} for row in made_up_prompts(5)])
     (tmp_path / "bad.jsonl").write_text("{}\n")
-    printed = run("blend --choose-by keys --tolerance 0.2 --answer-tokens 3 --json", folder, prompts).json
+    printed = run("blend --choose-by keys --tolerance 0.2 --answer-tokens 1 --shares 0.5 --json", folder, prompts).json
     share = printed["recompute_share"]
     assert share not in (None, 0.15)
 
     environment = os.environ | {"HF_HUB_CACHE": str(tmp_path), "HF_HUB_OFFLINE": "1", "OMP_NUM_THREADS": "1"}
     with running_ui(env=environment) as ui, watched_page(browser, ui.address, viewport=PHONE) as page:
-        page.goto("/blend?choose_by=keys&tolerance=0.2&answer_tokens=3")
+        page.goto("/blend?choose_by=keys&tolerance=0.2&answer_tokens=1&shares=0.5")
         page.get_by_label("Prompts").set_input_files(tmp_path / "bad.jsonl")
         expect(page.locator("[data-field=prompts] .error")).to_contain_text('line 1: "documents" is missing')
         page.get_by_label("Prompts").set_input_files(prompts)
@@ -39,7 +39,7 @@ def test_an_upload_is_measured_as_the_command_does_and_its_share_goes_to_the_cac
             f"Recompute {share:.0%} of", timeout=300_000
         )  # a worker yields to others
         settled(page)
-        expect(page.get_by_role("row", name="15%")).to_contain_text(f"{printed['points'][2]['kl']:.3f}")
+        expect(page.get_by_role("row", name="15%")).to_contain_text(f"{printed['points'][1]['kl']:.3f}")
         expect(page.locator(".warnings")).to_contain_text("<img src=x")
         expect(command(page)).to_contain_text("inferplan blend org/tiny prompts.jsonl --choose-by keys")
         assert page.locator(".chart[data-drawn]").count() == 2

@@ -76,6 +76,8 @@ def _layer_problem(model: Model) -> str | None:
         return "has latent attention"
     if any(layer.experts for layer in model.layers):
         return "is a mixture of experts"
+    if model.tower_parameters:
+        return "also reads images or sound"
     if model.checkpoint.format not in ("bf16", "fp16"):
         return f"is quantized to {model.checkpoint.format}, so give the original"
     return "has only one layer, and tokens are chosen in the second" if len(model.layers) < 2 else None
@@ -101,16 +103,18 @@ def check_config(config: Mapping[str, Any], name: str) -> None:
         raise refusal(f"{name} does not generate text: it is {checks.quoted(config['architectures'])}")
 
 
-def context_of(config: Any, model: Model) -> tuple[int, str]:
+def context_of(config: Any, name: str) -> tuple[int, str]:
     """The most tokens that can be blended, and why. `config` is that of transformers."""
     rope = config.rope_parameters
     kind = rope.get("rope_type", "default")
     if kind not in (*_FIXED_ROPES, "dynamic", "longrope") or rope.get("partial_rotary_factor", 1) != 1:
-        raise refusal(f"{model.name} has rotary positions that blend cannot move: {checks.quoted(rope)}")
+        raise refusal(f"{name} has rotary positions that blend cannot move: {checks.quoted(rope)}")
     if kind in _FIXED_ROPES:
-        return model.max_context, f"the context of {model.name}"
+        # Qwen's configs keep the trained length when YaRN is added to stretch it.
+        stretched = rope["original_max_position_embeddings"] * (rope.get("factor") or 1) if kind == "yarn" else 0
+        return max(config.max_position_embeddings, int(stretched)), f"the context of {name}"
     start = rope["original_max_position_embeddings"] if kind == "longrope" else config.max_position_embeddings
-    return start, f"the length up to which the {kind} rotary positions of {model.name} stay fixed"
+    return start, f"the length up to which the {kind} rotary positions of {name} stay fixed"
 
 
 def weight_files(folder: Path, listed: list[str], name: str) -> list[str]:

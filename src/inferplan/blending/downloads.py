@@ -37,28 +37,28 @@ class Files:
     """Once made, `folder` holds a checked config and the tokenizer."""
 
     def __init__(self, source: Checkpoint) -> None:
-        self._name, self._hub = source.model.name, None
-        if source.folder is None:
-            self._hub = Repository(str(source.model.hub_id), source.revision)
+        self._name = source.model.name
+        self._hub: Repository | None = None  # stays so unless files can come from it
         with needing_weights():
-            self.folder, listed = self._open(self._hub) if self._hub else _local(source.folder)
+            self.folder, listed = _local(source.folder) if source.folder else self._open(source)
         checkpoint.check_config(checkpoint.read_json(self.folder / "config.json"), self._name)
         for name in _SMALL_FILES:
             if self._hub and name in listed:
                 _download(self._hub, name)
         self._weights = checkpoint.weight_files(self.folder, listed, self._name)
 
-    def _open(self, hub: Repository) -> tuple[Path, list[str]]:
+    def _open(self, source: Checkpoint) -> tuple[Path, list[str]]:
+        hub = Repository(str(source.model.hub_id), source.revision)
         try:
             listed = hub.names()
             hub.read("config.json", 0, 1)  # a gated model lists its files, and refuses only here
         except Unreachable:
             if (cached := hub.cached_folder()) is None:
                 raise
-            self._hub = None
             return _local(cached)
         folder = _download(hub, "config.json").parent
         hub.revision = folder.name  # the commit, so that all files are of one version
+        self._hub = hub
         return folder, listed
 
     def fetch_weights(self, on_download: Callable[[str], None], progress: Progress) -> None:
@@ -95,8 +95,7 @@ def downloaded() -> dict[str, Path]:
     return found
 
 
-def _local(folder: Path | None) -> tuple[Path, list[str]]:
-    assert folder is not None
+def _local(folder: Path) -> tuple[Path, list[str]]:
     return folder, Folder(folder).names()
 
 

@@ -67,7 +67,7 @@ def blend(
     chosen.dtype_for(source.model, 0)
     stored = downloads.Files(source)
     with runtime.running(name):
-        limit, reason = checkpoint.context_of(runtime.load_config(stored.folder, name), source.model)
+        limit, reason = checkpoint.context_of(runtime.load_config(stored.folder, name), name)
         tokenizer = runtime.load_tokenizer(stored.folder, name)
         template = Template(tokenizer, name)
         layouts = [_fitting(prompt, template, answer_tokens, limit, reason, source.model) for prompt in asked.items]

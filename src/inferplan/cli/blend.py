@@ -3,6 +3,7 @@
 from dataclasses import replace
 from functools import partial
 
+from inferplan import settings
 from inferplan.cli import answering, output
 from inferplan.questions import blend
 from inferplan.questions.question import Question
@@ -20,9 +21,8 @@ def command(question: Question) -> int:
       inferplan blend ./my-model prompts.jsonl --choose-by keys --tolerance 0.02
     """
     answer = answering.ask(partial(blend.ask, on_download=output.aside), question, "Blending")
-    if (share := answer.result.recompute_share) is not None:
-        flags = Command(
-            "For 'inferplan cache' and 'inferplan plan'", f"--reuse blend-first-miss --recompute-share {share:g}"
-        )
+    if values := blend.settings_to_use(answer.result):
+        words = (word for key, value in values.items() for word in settings.SETTINGS[key].words(value))
+        flags = Command("For 'inferplan cache' and 'inferplan plan'", " ".join(words))
         answer = replace(answer, report=replace(answer.report, body=[*answer.report.body, flags]))
     return answering.show(answer, question, "blend", blend.SETTINGS)

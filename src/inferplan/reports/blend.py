@@ -10,9 +10,10 @@ from inferplan.reports.wording import bad, good, optional, percent, ranged, stro
 
 def report(result: Blend) -> Report:
     share, count = result.recompute_share, len(result.prompts)
-    lengths = sorted({f(prompt.input_tokens for prompt in result.prompts) for f in (min, max)})
+    tokens = [prompt.input_tokens for prompt in result.prompts]
+    lengths = " to ".join(f"{length:,}" for length in sorted({min(tokens), max(tokens)}))
     limit = f"the mean KL within {result.tolerance:g}"
-    headline: list[Piece] = [f"no share below 100% keeps {limit}"]
+    headline: list[Piece] = [f"of the shares tried, none below 100% keeps {limit}"]
     if share is not None:
         headline = ["recompute ", strong(_share(share)), f" of the documents' tokens to keep {limit}"]
     return Report(
@@ -22,13 +23,14 @@ def report(result: Blend) -> Report:
         verdicts=[bad("tolerance missed")] if share is None else [],
         lead=[*_certainty(result), _carrying_over(result)],
         figures=[] if share is None else _figures(result.at(share)),
-        asked=[("Prompts", f"{count:,}, of {' to '.join(f'{length:,}' for length in lengths)} tokens")],
+        asked=[("Prompts", f"{count:,}, of {lengths} tokens")],
         setup=[("Model", f"{result.model.name} in {result.dtype}, on {result.device}")],
         body=[Section("Quality and speed at each share", [_table(result)]), _curves(result)],
         warnings=result.warnings,
         notes=[
             "KL is in nats for each token of the full prefill's answer, and its range holds 90% over prompts; "
             "agreement is how often that token stays the likeliest",
+            Note("shares", f"only the shares in the table were tried; {setting('shares')} gives others"),
             *result.notes,
         ],
     )
@@ -39,7 +41,7 @@ def _share(share: float) -> str:
 
 
 def _kl(kl: float) -> str:
-    return f"{kl:.3f}"
+    return f"{kl:.4f}" if 0 < kl < 0.01 else f"{kl:.3f}"
 
 
 def _certainty(result: Blend) -> list[str]:
@@ -60,7 +62,7 @@ def _carrying_over(result: Blend) -> str:
 
 def _figures(point: BlendPoint) -> list[Figure]:
     return [
-        Figure("KL", ranged(point.kl, point.kl_range, _kl), f"against {_kl(point.random_kl)} for a random choice"),
+        Figure("KL", ranged(point.kl, point.kl_range, _kl), "nats a token"),
         Figure("Agreement", percent(point.agreement), "of the answers' tokens"),
         Figure("Prefill", f"{point.speedup:.1f} times", "as fast as in full"),
     ]
@@ -88,7 +90,7 @@ def _table(result: Blend) -> Table:
 def _curves(result: Blend) -> Block:
     bars = Bars(
         [Bar(_share(point.recompute_share), point.kl, point.random_kl) for point in result.points],
-        (f"chosen by {result.choose_by}", "at random"),
+        (f"KL, chosen by {result.choose_by}", "at random"),
         result.tolerance,
         "tolerance",
     )
@@ -99,4 +101,4 @@ def _curves(result: Blend) -> Block:
         ],
         bars=bars,
     )
-    return Section("KL against the share recomputed", [charts])
+    return Section("Against the share recomputed", [charts])

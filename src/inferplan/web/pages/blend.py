@@ -41,14 +41,12 @@ def answer(values: Arguments, context: Context, progress: Progress) -> pages.Rep
 
 
 def _links(hub_id: str, result: Blend) -> list[FollowUp]:
-    if result.recompute_share is None:
+    if not (to_use := blend.settings_to_use(result)):
         return []
     known = catalog.find(hub_id)
-    values = {"model": known.name if known else _STAND_IN, "preset": "rag", "rate": 2}
-    values |= {"recompute_share": result.recompute_share}
+    values = {"model": known.name if known else _STAND_IN, "preset": "rag", "rate": 2, **to_use}
     notes = [] if known else [f"{result.model.name} is not in the catalog, and {_STAND_IN} may need another share"]
-    caches = values | {"hardware": "h100", "compare": "caches"}
     return [
-        FollowUp("See whether blending pays", "simulate", caches, notes),
-        FollowUp("Plan with this share", "plan", values | {"reuse": "blend-first-miss", "tier": "realtime"}, notes),
+        FollowUp("See whether blending pays", "simulate", values | {"hardware": "h100", "compare": "caches"}, notes),
+        FollowUp("Plan with this share", "plan", values | {"tier": "realtime"}, notes),
     ]

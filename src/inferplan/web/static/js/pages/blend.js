@@ -22,7 +22,7 @@ function invitation({ install, models }) {
   const text =
     "It runs the model here, reuses each document's KV cache as CacheBlend does, and compares the answers with a " +
     "full prefill's. Your clone has examples/prompts.jsonl to try.";
-  return notice(`Choose your prompts, and it will measure them`, text);
+  return notice("Choose a file of prompts to measure", text);
 }
 
 export function mount(root, page) {
@@ -50,7 +50,11 @@ export function mount(root, page) {
       uploadField(settings, "prompts", lines),
       segments("choose_by", settings.take("choose_by").label, ways),
       settings.field("tolerance", { wide: true, hint: "The most that answers may diverge, in nats a token." }),
-      fold("More settings", settings.rest("blending")),
+      fold(
+        "More settings",
+        settings.field("shares", { wide: true, hint: "With commas. 0, 0.15 and 1 are always tried." }),
+        settings.rest("blending"),
+      ),
     ],
   });
 }
