@@ -17,6 +17,7 @@ from inferplan.blending.runtime import Device
 
 _SAME_KL = 0.05  # far above what rounding in 16 bits gives, and far below what a misread model does
 _WARM_UP_TOKENS = 64
+_GUESSED_TOKENS = 6  # about as many as cost no more to compute than one
 
 
 @dataclass(frozen=True)
@@ -60,7 +61,8 @@ class Trial:
         (first, cache), whole_ms = self.device.timed(partial(blend, 1, self.choose_by), self.repeats)
         if not _kl(own, first) <= _SAME_KL:
             raise refusal("this model does not run here as it does in transformers, so it cannot be measured")
-        answer = self._continued([int(first.argmax())], start, cache)
+        seen = list(layout.ids)
+        answer = self._continued([int(first.argmax())], start, cache, seen)
         full = self._along(answer, first, start, cache)
         step()
 
@@ -72,7 +74,7 @@ class Trial:
             kl = random_kl = _kl(full, logits)
             tops = logits.argmax(-1).tolist()
             agrees = [top == token for top, token in zip(tops, full.argmax(-1).tolist(), strict=True)]
-            own_answer = self._answer_from(tops, answer, start, cache) if with_answers else None
+            own_answer = self._continued(_begun(tops, answer), start, cache, seen) if with_answers else None
             if share:
                 first, cache = blend(share, by_chance)
                 random_kl = _kl(full, self._along(answer, first, start, cache))
@@ -92,21 +94,40 @@ class Trial:
         caches = {text: Decoder(self.model).store(text) for text in dict.fromkeys(texts.values())}
         return [Placed(start, caches[text]) for start, text in texts.items()]
 
-    def _continued(self, begun: list[int], start: int, cache: Cache) -> list[int]:
-        """The greedy answer. The cache holds all of `begun` but its last token."""
+    def _continued(self, begun: list[int], start: int, cache: Cache, seen: list[int]) -> list[int]:
+        """The greedy answer, which is added to `seen`. The cache holds all of `begun` but its last token.
+
+        Answers mostly quote the prompt or each other, so each step also checks a guess from the text seen so far.
+        """
         decoder, answer = Decoder(self.model), list(begun)
         while len(answer) < self.answer_tokens and answer[-1] not in self.stops:
-            answer.append(int(decoder.extend(answer[-1:], start + len(answer) - 1, cache).argmax()))
+            guess = _what_followed(answer, seen)[: self.answer_tokens - len(answer) - 1]
+            tops = decoder.extend([answer[-1], *guess], start + len(answer) - 1, cache).argmax(-1).tolist()
+            for top, guessed in zip(tops, [*guess, None], strict=True):
+                answer.append(top)
+                if top != guessed or top in self.stops:
+                    break
+        seen += answer
         return answer
-
-    def _answer_from(self, tops: list[int], answer: list[int], start: int, cache: Cache) -> list[int]:
-        """A blend's own answer. Up to where it leaves the full prefill's, that is its likeliest tokens along it."""
-        parting = next((at for at, token in enumerate(answer) if tops[at] != token), len(answer))
-        return self._continued(tops[: parting + 1], start, cache)
 
     def _along(self, answer: list[int], first: Tensor, start: int, cache: Cache) -> Tensor:
         """The logits for each token of `answer`, given those before it."""
         return torch.cat([first, Decoder(self.model).extend(answer[:-1], start, cache)]) if answer[1:] else first
+
+
+def _begun(tops: list[int], answer: list[int]) -> list[int]:
+    """A blend's own answer, up to where it leaves the full prefill's, is its likeliest tokens along that."""
+    parting = next((at for at, token in enumerate(answer) if tops[at] != token), len(answer))
+    return tops[: parting + 1]
+
+
+def _what_followed(answer: list[int], seen: list[int]) -> list[int]:
+    """The tokens after the latest place where the answer's last few have been seen."""
+    for end in (answer[-3:], answer[-2:], answer[-1:]):
+        for after in range(len(seen) - 1, len(end) - 1, -1):
+            if seen[after - len(end) : after] == end:
+                return seen[after : after + _GUESSED_TOKENS]
+    return []
 
 
 def _kl(full: Tensor, other: Tensor) -> float:
