@@ -60,7 +60,7 @@ def test_each_text_has_its_own_fixture_and_words_are_no_answer():
         {"text": "Hello", "fault": "cut"},
     ]
     dog, cat = vectors(["a dog", "a cat"], {"fixtures": fixtures})
-    assert (len(dog), cat) == (1536, [3, 4, 12])
+    assert (len(dog), cat) == (3, [3, 4, 12])
     assert vectors("cat", {"fixtures": fixtures}, dimensions=2) == [pytest.approx([0.6, 0.8])]
     failed, chat = ask_all(
         [(EMBEDDINGS, {"input": ["a", "bad"]}), (CHAT, {"messages": user("bad cat")})], fixtures=fixtures[:2]

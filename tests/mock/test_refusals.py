@@ -88,6 +88,12 @@ REFUSED = {
     ),
     "chat: no result": (lambda: chat(calls("a", "b", "c"), tool("b")), "response messages: a, c", "messages"),
     "chat: late result": (lambda: chat(calls("a"), HI, tool("a")), "response messages: a", "messages.[2].role"),
+    "chat: two results": (
+        lambda: chat(calls("a"), tool("a"), tool("a")),
+        "of 'a', in messages[2] and messages[3].",
+        "messages.[3].tool_call_id",
+    ),
+    "chat: no calls": (lambda: chat(calls(), HI), "tool_calls': empty array", "messages[1].tool_calls"),
     "no use": (lambda: message(results("a")), "messages.1.content.0: unexpected `tool_use_id` found", None),
     "no result": (lambda: message(uses("a", "b"), results("b")), "blocks immediately after: a. Each", None),
     "ends in a use": (lambda: message(uses("a")), "messages.1: `tool_use` ids were found without", None),

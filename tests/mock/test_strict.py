@@ -2,6 +2,7 @@
 
 import pytest
 from mock_harness import CHAT, MESSAGES, ask, ask_all, user
+from mock_recording import clients, server
 
 SYSTEM = "You are the helpful assistant of a travel firm, and today is "
 EXACT = {"model": "m", "settings": {"max_tokens": 9}}
@@ -58,3 +59,25 @@ def test_a_recorded_answer_that_stays_comes_before_a_later_catch_all():
     fixtures = [{"match": exact, "text": "a"}, {"text": "any"}, {"match": exact, "text": "b"}]
     answers = ask_all([(CHAT, {"messages": user(text)}) for text in ("Hi", "Hi!", "Hi", "Hi")], fixtures=fixtures)
     assert [answer.json["choices"][0]["message"]["content"] for answer in answers] == ["a", "any", "b", "b"]
+
+
+def test_a_recording_says_where_a_long_prompt_or_a_tool_has_changed(tmp_path):
+    def asking(question, middle="b", description="Finds"):
+        tools = [{"type": "function", "function": {"name": "find", "description": description}}]
+        return CHAT, {"messages": user(f"{'a ' * 600}{middle}{' c' * 600} {question}"), "tools": tools}
+
+    path = tmp_path / "recorded.json"
+    with server() as real, server(record=path, upstream=real.url) as recorder, clients(recorder.url) as (gpt, _):
+        for question in ("Who built the mill?", "When does the ferry leave?"):
+            gpt.chat.completions.create(model="m", **asking(question)[1])
+    asked = [
+        asking("When does the ferry dock?"),
+        asking("Who built the mill?", "B"),
+        asking("Who built the mill?", "b", ""),
+    ]
+    answers = ask_all([(route, body | {"model": "m"}) for route, body in asked], fixtures=path, strict=True)
+    ending, middle, tool = (answer.json["error"]["message"] for answer in answers)
+    assert 'When does the ferry leave?" near its end' in ending
+    assert ending.endswith('When does the ferry dock?".')
+    assert "fixtures[0] of recorded.json: match.conversation[0] differs from the request's in its middle" in middle
+    assert tool.endswith("match.settings.tools defines find otherwise than the request.")

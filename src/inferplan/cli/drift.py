@@ -74,9 +74,14 @@ def _section(title: str, differences: Iterable["Difference"]) -> None:
     cases: dict[tuple[str, str], list[str]] = {}
     for difference in differences:
         cases.setdefault((difference.path, difference.problem), []).append(difference.case)
-    if cases:
-        output.heading(title)
+    fields: dict[tuple[str, str, tuple[str, ...]], list[str]] = {}  # those of one object that differ alike
     for (path, problem), names in cases.items():
-        more = f"; {len(names) - _CASES_NAMED:,} more" * (len(names) > _CASES_NAMED)
-        where = quiet(f" ({'; '.join(names[:_CASES_NAMED])}{more})")
-        output.say(accent(path), f": {problem}", where, lead=quiet("- "))
+        owner, dot, name = path.rpartition(".")
+        fields.setdefault((owner + dot, problem, tuple(names)), []).append(name)
+    if fields:
+        output.heading(title)
+    for (owner, problem, seen_in), names in fields.items():
+        more = f"; {len(seen_in) - _CASES_NAMED:,} more" * (len(seen_in) > _CASES_NAMED)
+        where = quiet(f" ({'; '.join(seen_in[:_CASES_NAMED])}{more})")
+        paths = owner + (names[0] if len(names) == 1 else "{" + ", ".join(names) + "}")
+        output.say(accent(paths), f": {problem}", where, lead=quiet("- "))

@@ -4,9 +4,10 @@ import json
 from collections.abc import Iterator
 from dataclasses import replace
 from datetime import UTC, datetime
+from functools import partial
 from itertools import chain
 
-from inferplan.mock import rules, thinking
+from inferplan.mock import rules, thinking, threads
 from inferplan.mock.chat import (
     MAX_LENGTH,
     REASONING,
@@ -25,6 +26,7 @@ from inferplan.mock.chat import (
     stops_of,
 )
 from inferplan.mock.fields import Fields, Json, dumps
+from inferplan.mock.response_store import ResponseStore
 from inferplan.mock.seals import AFTER_REASONING, seal
 
 _STOP_REASONS = {"stop": "end_turn", "stop_sequence": "stop_sequence", "length": "max_tokens", "tool_calls": "tool_use"}
@@ -39,6 +41,11 @@ _ERROR_TYPES = {
     529: "overloaded_error",
 }
 _NOT_CONTENT = ("tool_use", "tool_result", "thinking", "redacted_thinking")
+
+
+def endpoint(store: ResponseStore) -> Endpoint:
+    finished, closing = partial(_finished, store), partial(_closing_events, store)
+    return Endpoint(_read, finished, _token_events, closing, in_full=partial(threads.in_full, store))
 
 
 def error(failure: ApiError) -> tuple[int, Json]:
@@ -95,6 +102,8 @@ def _read(body: Fields, headers: Headers) -> ChatRequest:
         stops=stops_of(body, "stop_sequences"),
         schema=body.child("output_config").child("format").get("schema", dict),
         stream=bool(body.get("stream", bool)),
+        settings={"store": bool(body.raw("thread"))},
+        items=threads.to_hold(body),
     )
 
 
@@ -169,12 +178,16 @@ def _thinking(answer: ChatResponse) -> Json:
     return {"type": "thinking", "thinking": "" if hidden else text, "signature": seal(text, hidden=hidden)}
 
 
-def _body(answer: ChatResponse) -> Json:
+def _finished(store: ResponseStore, answer: ChatResponse) -> Json:
+    """A thread holds it from now on."""
     reply = answer.replies[0]
     content = [_thinking(answer)] if REASONING in reply.parts else []
     content += [{"type": "text", "text": reply.message.text}] if None in reply.parts and answer.billed_tokens else []
     content += [_tool_use(answer, index, *call) for index, call in enumerate(reply.message.calls)]
-    return _message(answer, content, _ending(answer))
+    message = _message(answer, content, _ending(answer))
+    if answer.request.settings["store"]:
+        store.add(answer.request.items, threads.as_stored(message["id"], message["content"]))
+    return message
 
 
 def _token_events(answer: ChatResponse, choice: int, position: int) -> Iterator[str]:
@@ -211,9 +224,7 @@ def _delta(index: int, delta: Json) -> str:
     return named_event("content_block_delta", index=index, delta=delta)
 
 
-def _closing_events(answer: ChatResponse) -> Iterator[str]:
+def _closing_events(store: ResponseStore, answer: ChatResponse) -> Iterator[str]:
+    _finished(store, answer)
     yield named_event("message_delta", delta=_ending(answer), usage=_usage(answer))
     yield named_event("message_stop")
-
-
-MESSAGES = Endpoint(_read, _body, _token_events, _closing_events)

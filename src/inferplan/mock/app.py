@@ -44,7 +44,7 @@ class App:
         self._pacer = Pacer(service.fleet, service.speed)
         self._started_s = time.time()
         self._created = int(self._started_s)
-        self._store = ResponseStore()
+        self._store, self._threads = ResponseStore(), ResponseStore()
         self._vocabulary = Vocabulary()
         self._routes: dict[str, dict[str, Callable[[Connection], Awaitable[None]]]] = {
             "/v1/chat/completions": {"POST": partial(self._generate, openai_api.CHAT)},
@@ -53,7 +53,7 @@ class App:
             "/v1/responses/input_tokens": {"POST": self._count_input_tokens},
             f"{_RESPONSE_ROUTE}ID": {"GET": self._retrieve, "DELETE": self._delete},
             "/v1/embeddings": {"POST": partial(self._generate, embeddings_api.EMBEDDINGS)},
-            "/v1/messages": {"POST": partial(self._generate, anthropic_api.MESSAGES)},
+            "/v1/messages": {"POST": partial(self._generate, anthropic_api.endpoint(self._threads))},
             "/v1/messages/count_tokens": {"POST": self._count_tokens},
             "/v1/models": {"GET": self._models},
             "/tokenize": {"POST": self._tokenize},
@@ -113,15 +113,16 @@ class App:
     async def _asked_of_the_mock(self, endpoint: Endpoint, connection: Connection) -> Asked | None:
         """None if the upstream has answered it. What the upstream accepts is for the upstream to say."""
         began = partial(self._record, connection)
+        store = self._threads if _api_of(connection) == "anthropic" else self._store
         try:
-            asked = _asked(connection, endpoint.read)
+            asked = _asked(connection, endpoint.read, endpoint.in_full)
         except (ApiError, InferplanError) as error:
             if not self._recorder:
                 raise
-            await self._recorder.relay(connection, str(error), self._store, began)
+            await self._recorder.relay(connection, str(error), store, began)
             return None
         if self._recorder and not self._service.fixtures.cover(asked):
-            await self._recorder.relay(connection, asked, self._store, began)
+            await self._recorder.relay(connection, asked, store, began)
             return None
         return asked
 
@@ -218,9 +219,13 @@ def _read_request(connection: Connection, read: Callable[[Fields, Headers], Chat
     return _asked(connection, read).request
 
 
-def _asked(connection: Connection, read: Callable[[Fields, Headers], ChatRequest]) -> Asked:
+def _asked(
+    connection: Connection,
+    read: Callable[[Fields, Headers], ChatRequest],
+    in_full: Callable[[Fields], Fields] = lambda body: body,
+) -> Asked:
     try:
-        body = Fields(connection.json())
+        body = in_full(Fields(connection.json()))
         return Asked(_api_of(connection), read(body, connection.headers), body.values, connection.keys)
     except RecursionError:
         raise ApiError(400, "The request body is nested too deeply.") from None

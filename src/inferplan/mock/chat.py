@@ -83,7 +83,7 @@ class ChatRequest:
     usage_at_end: bool = False
     usage_throughout: bool = False
     settings: Json = field(default_factory=dict)  # that only one API has, for writing its response
-    items: tuple[Json, ...] = ()  # the conversation as the Responses API stores it
+    items: tuple[Json, ...] = ()  # the conversation as it is stored, for a later request to build on
     refusal: ApiError | None = None  # what the provider would say to a request that the mock could answer
 
     def said_by(self, role: str) -> list[str]:
@@ -172,6 +172,7 @@ class Endpoint:
     token_events: Callable[[ChatResponse, int, int], Iterator[str]]  # for one choice's token at one position
     closing_events: Callable[[ChatResponse], Iterator[str]]
     opening_events: Callable[[ChatResponse], Iterator[str]] = lambda _: iter(())
+    in_full: Callable[[Fields], Fields] = lambda body: body  # puts back what a request leaves to the server to hold
 
 
 def named_event(kind: str, **data: object) -> str:

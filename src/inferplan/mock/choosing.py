@@ -5,8 +5,9 @@ from collections import Counter
 from collections.abc import Iterator
 
 from inferplan.mock.chat import ApiError
+from inferplan.mock.differences import Difference
 from inferplan.mock.fixtures import Fixture
-from inferplan.mock.matching import Asked, Difference
+from inferplan.mock.matching import Asked
 
 _MOST_DIFFERENCES = 3
 

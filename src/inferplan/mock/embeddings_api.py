@@ -60,9 +60,12 @@ def _check_lengths(request: ChatRequest) -> None:
 def _body(answer: ChatResponse) -> Json:
     request, data = answer.request, []
     dimensions = request.settings["dimensions"]
+    # The vectors of one answer have one length, so filler follows any fixture's.
+    given = (min(len(each.embedding), dimensions or len(each.embedding)) for each in answer.replies if each.embedding)
+    size = next(given, dimensions or _SIZES.get(answer.model, _USUAL_SIZE))
     for index, (prompt, reply) in enumerate(zip(request.prompts, answer.replies, strict=True)):
         if reply.embedding is None:
-            vector = _unit(_sum_of_words(prompt, dimensions or _SIZES.get(answer.model, _USUAL_SIZE)))
+            vector = _unit(_sum_of_words(prompt, size))
         else:
             vector = np.array(reply.embedding)
             vector = _unit(vector[:dimensions]) if dimensions and dimensions < len(vector) else vector

@@ -72,3 +72,8 @@ class Fields:
 def dumps(value: object) -> str:
     """JSON as a model would write it. The same value always gives the same text, so it can be found in a cache."""
     return json.dumps(value, ensure_ascii=False, allow_nan=False)
+
+
+def in_order(value: object) -> str:
+    """JSON in which the order of keys makes no difference."""
+    return json.dumps(value, ensure_ascii=False, sort_keys=True)

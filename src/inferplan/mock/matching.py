@@ -6,12 +6,11 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from hashlib import blake2b
-from itertools import zip_longest
-from typing import NamedTuple
 
 from inferplan.mock.chat import ChatRequest, Prompt
 from inferplan.mock.credentials import without
-from inferplan.mock.fields import Json
+from inferplan.mock.differences import KEPT, Difference, contrast, distance, first_difference, redefined, shown
+from inferplan.mock.fields import Json, in_order
 
 APIS = ("openai", "anthropic")
 OF_OPENAI = ("responses", "embeddings")  # which a match may name apart from the rest of "openai"
@@ -24,8 +23,7 @@ SETTINGS = (
 )
 _NOT_OF_A_TOOL = ("authorization", "headers", "cache_control")
 # Past these lengths a checksum stands in. Every turn of a recording repeats the turns before it.
-_LONGEST_LINE, _LONGEST_SETTING = 2000, 120
-_EXCERPT = 60
+_LONGEST_LINE, _LONGEST_SETTING = 2 * KEPT, 120
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,9 +45,7 @@ class Asked:
     def conversation(self) -> tuple[str, ...]:
         """Ids and reasoning are left out, since a replay has ids of its own."""
         lines = (without(self.keys, line) for prompt in self.request.prompts for line in _lines(prompt))
-        return tuple(
-            line if len(line) <= _LONGEST_LINE else f"{line[:_LONGEST_LINE]}... {_checksum(line)}" for line in lines
-        )
+        return tuple(map(_abridged, lines))
 
     @cached_property
     def settings(self) -> Json:
@@ -57,11 +53,6 @@ class Asked:
         settings = {key: _tools(value) if key == "tools" else _short(value) for key, value in given.items()}
         hidden: Json = without(self.keys, settings)
         return hidden
-
-
-class Difference(NamedTuple):
-    words: str
-    size: float = 1.0  # up to 1
 
 
 @dataclass(frozen=True)
@@ -94,22 +85,24 @@ class Match:
         """Another model or setting counts for less than other words."""
         request = asked.request
         if self.conversation is not None and self.conversation != asked.conversation:
-            yield _first_difference(self.conversation, asked.conversation)
+            yield first_difference(self.conversation, asked.conversation)
         for name, part, texts in self._parts(request):
             if not any(part in text for text in texts):
                 given = without(asked.keys, texts[-1]) if texts else None
-                words = f"match.{name} is {_shown(part)}, and the request has {_shown(given)}"
-                yield Difference(words, _distance(part, given or ""))
+                words = f"match.{name} is {shown(part)}, and the request has {shown(given)}"
+                yield Difference(words, distance(part, given or ""))
         if not self.allows(asked.api):
             yield Difference(f"match.api is {self.api}, and the request is for {asked.api}", 0.1)
         if self.model not in (None, request.model):
-            yield Difference(f"match.model is {_shown(self.model)}, and the request has {_shown(request.model)}", 0.1)
+            yield Difference(f"match.model is {shown(self.model)}, and the request has {shown(request.model)}", 0.1)
         if self.tool is not None and self.tool not in request.tools:
-            yield Difference(f"match.tool is {_shown(self.tool)}, which the request does not allow", 0.5)
+            yield Difference(f"match.tool is {shown(self.tool)}, which the request does not allow", 0.5)
         for key in SETTINGS if self.settings is not None else ():
             wanted, found = (self.settings or {}).get(key), asked.settings.get(key)
             if wanted != found:
-                yield Difference(f"match.settings.{key} {_contrast(wanted, found)}", 0.02)
+                yield Difference(
+                    f"match.settings.{key} {redefined(key, wanted, found) or contrast(wanted, found)}", 0.02
+                )
 
     def _parts(self, request: ChatRequest) -> Iterator[tuple[str, str, list[str]]]:
         """Each condition on a text, and the texts that it may be found in."""
@@ -132,10 +125,14 @@ def _lines(prompt: Prompt) -> Iterator[str]:
         yield from (f"call: {name} {_respelt(arguments)}" for name, arguments in message.calls)
 
 
+def _abridged(line: str) -> str:
+    return line if len(line) <= _LONGEST_LINE else f"{line[:KEPT]}... {_checksum(line)} ...{line[-KEPT:]}"
+
+
 def _respelt(arguments: str) -> str:
     """Clients parse a call's arguments, and write them out again in their own way."""
     with suppress(ValueError, RecursionError):
-        return _json(json.loads(arguments))
+        return in_order(json.loads(arguments))
     return arguments
 
 
@@ -148,53 +145,14 @@ def _tools(tools: object) -> object:
         kind = str(tool.get("type"))
         inner = tool[kind] if isinstance(tool.get(kind), dict) else tool
         definition = {key: value for key, value in tool.items() if key not in _NOT_OF_A_TOOL}
-        described.append(f"{inner.get('name', kind)} {_checksum(_json(definition))}")
+        described.append(f"{inner.get('name', kind)} {_checksum(in_order(definition))}")
     return described
 
 
 def _short(value: object) -> object:
-    text = _json(value)
+    text = in_order(value)
     return value if len(text) <= _LONGEST_SETTING else _checksum(text)
-
-
-def _json(value: object) -> str:
-    return json.dumps(value, ensure_ascii=False, sort_keys=True)
 
 
 def _checksum(text: str) -> str:
     return "#" + blake2b(text.encode("utf-8", "surrogatepass"), digest_size=8).hexdigest()
-
-
-def _first_difference(wanted: tuple[str, ...], found: tuple[str, ...]) -> Difference:
-    unequal = [(at, *lines) for at, lines in enumerate(zip_longest(wanted, found)) if lines[0] != lines[1]]
-    at, ours, theirs = unequal[0]
-    words = f"match.conversation[{at}] {_contrast(ours, theirs)}"
-    if ours and theirs and ours[: _LONGEST_LINE + 1] == theirs[: _LONGEST_LINE + 1]:
-        words = f"match.conversation[{at}] differs from the request's after its first {_LONGEST_LINE:,} characters"
-    # Only the first and the last are compared by their words, since there may be thousands of fixtures to try.
-    ends = _distance(ours or "", theirs or "") + _distance("".join(wanted[-1:]), "".join(found[-1:]))
-    return Difference(words, (ends + len(unequal) / max(len(wanted), len(found))) / 3)
-
-
-def _distance(one: str, other: str) -> float:
-    """The share of their runs of three letters that two texts do not have in common."""
-    ours, theirs = ({text[at : at + 3] for at in range(min(len(text), 300))} for text in (one.lower(), other.lower()))
-    return len(ours ^ theirs) / max(1, len(ours | theirs))
-
-
-def _contrast(wanted: object, found: object) -> str:
-    """Long values are shown from just before the place where they part."""
-    ours, theirs = (None if each is None else _json(each) for each in (wanted, found))
-    shared = next(at for at, pair in enumerate(zip_longest(ours or "", theirs or "")) if pair[0] != pair[1])
-    start = shared - _EXCERPT // 3 if shared > _EXCERPT // 2 else 0
-    return f"is {_excerpt(ours, start)}, and the request has {_excerpt(theirs, start)}"
-
-
-def _shown(text: str | None) -> str:
-    return _excerpt(None if text is None else _json(text), 0)
-
-
-def _excerpt(text: str | None, start: int) -> str:
-    if text is None:
-        return "nothing"
-    return "..." * (start > 0) + text[start : start + _EXCERPT] + "..." * (start + _EXCERPT < len(text))

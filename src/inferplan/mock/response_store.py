@@ -1,4 +1,4 @@
-"""The latest responses of the Responses API, for later requests to build on."""
+"""The latest responses of one API, for later requests to build on."""
 
 import json
 from collections import OrderedDict
@@ -30,6 +30,9 @@ class ResponseStore:
         self._entries: OrderedDict[str, _Entry] = OrderedDict()
         self._owners: dict[str, str] = {}  # the response that each item came in
         self._bytes = 0
+
+    def __contains__(self, response_id: str) -> bool:
+        return response_id in self._entries
 
     def add(self, before: Sequence[Json], response: Json) -> None:
         """The oldest go first, and the newest stays whatever its size."""

@@ -47,6 +47,8 @@ _ECHOED: Json = {
 def read(store: ResponseStore, body: Fields, _: Headers) -> ChatRequest:
     if body.raw("conversation") is not None:
         raise body.fault("conversation", "is not served by the mock; use previous_response_id")
+    if body.raw("prompt") is not None and not body.raw("input"):
+        raise body.fault("prompt", "names a stored prompt, which the mock does not have; give input too")
     previous = body.get("previous_response_id", str)
     earlier = [] if previous is None else store.conversation(previous)
     stored = [_resolved(store, Fields(item, "a stored item")) for item in earlier]

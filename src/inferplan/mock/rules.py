@@ -14,11 +14,15 @@ from inferplan.mock.fields import Fields
 
 def of_chat(messages: list[Fields]) -> Iterator[ApiError]:
     """Tool messages follow the message that made the calls, and answer them all."""
-    answered: dict[str, bool] = {}
+    answered: dict[str, int | None] = {}  # for each call, the message that answers it
     for index, message in enumerate(messages):
         if message.raw("role") != "tool":
             yield from _unanswered(answered, f"messages.[{index}].role")
-            answered = {str(call.raw("id")): False for call in message.children("tool_calls")}
+            answered = {str(call.raw("id")): None for call in message.children("tool_calls")}
+            if message.raw("tool_calls") == []:
+                param = f"messages[{index}].tool_calls"
+                words = "empty array. Expected an array with minimum length 1, but got an empty array instead."
+                yield ApiError(400, f"Invalid '{param}': {words}", param=param, code="empty_array")
         elif not isinstance(call_id := message.raw("tool_call_id"), str):
             words = "Missing parameter 'tool_call_id': messages with role 'tool' must have a 'tool_call_id'."
             yield ApiError(400, words, param=f"messages.[{index}].tool_call_id")
@@ -28,13 +32,16 @@ def of_chat(messages: list[Fields]) -> Iterator[ApiError]:
         elif call_id not in answered:
             words = f"'tool_call_id' of '{call_id}' not found in 'tool_calls' of previous message."
             yield ApiError(400, f"Invalid parameter: {words}", param=f"messages.[{index}].tool_call_id")
+        elif (first := answered[call_id]) is not None:
+            words = f"Duplicate value for 'tool_call_id' of '{call_id}', in messages[{first}] and messages[{index}]."
+            yield ApiError(400, f"Invalid parameter: {words}", param=f"messages.[{index}].tool_call_id")
         else:
-            answered[call_id] = True
+            answered[call_id] = index
     yield from _unanswered(answered, "messages")
 
 
-def _unanswered(answered: dict[str, bool], param: str) -> Iterator[ApiError]:
-    if missing := ", ".join(call_id for call_id, done in answered.items() if not done):
+def _unanswered(answered: dict[str, int | None], param: str) -> Iterator[ApiError]:
+    if missing := ", ".join(call_id for call_id, index in answered.items() if index is None):
         words = (
             "An assistant message with 'tool_calls' must be followed by tool messages responding to each "
             f"'tool_call_id'. The following tool_call_ids did not have response messages: {missing}"

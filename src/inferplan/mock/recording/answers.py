@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 
 from inferplan.checks import quoted
 from inferplan.errors import InferplanError
+from inferplan.mock import threads
 from inferplan.mock.fields import Fields, Json, dumps
 from inferplan.mock.remote import DONE
 
@@ -43,7 +44,7 @@ class Answer:
     """Feed it the whole body, or each event of the stream."""
 
     def __init__(self) -> None:
-        self.response: Json | None = None  # of the Responses API, which later requests may build on
+        self.response: Json | None = None  # which later requests may build on
         self.ended = False  # its last event has come
         self._choices: defaultdict[int, _Choice] = defaultdict(_Choice)
         self._output_tokens: int | None = None
@@ -117,19 +118,23 @@ class Chat(Answer):
 class Messages(Answer):
     def __init__(self) -> None:
         super().__init__()
+        self._id: object = None
         self._blocks: dict[int, Json] = {}
 
     def _read_body(self, body: Fields) -> None:
+        self._id = body.raw("id")
         self._finish(body.children("content"), body)
         self._count(body, "output_tokens")
 
     def _read_event(self, event: Fields) -> None:
         kind = event.get("type", str)
-        if kind == "content_block_start":
+        if kind == "message_start":
+            self._id = event.child("message").raw("id")
+        elif kind == "content_block_start":
             self._blocks[_index(event, 0)] = dict(event.need("content_block", dict))
         elif kind == "content_block_delta":
             block = Fields(self._blocks.get(_index(event, 0)), "the block of a delta")
-            for key in ("text", "thinking", "partial_json"):
+            for key in ("text", "thinking", "signature", "partial_json"):
                 if more := event.child("delta").get(key, str):
                     block.values[key] = (block.get(key, str) or "") + more
         elif kind == "message_delta":
@@ -153,6 +158,7 @@ class Messages(Answer):
                 raise _cannot_hold(f"{kind} block")
         # Joined as the mock joins them when the next turn quotes them.
         choice.text, choice.reasoning = "\n".join(texts), "\n\n".join(thoughts)
+        self.response = threads.as_stored(self._id, [_as_sent_whole(block.values) for block in blocks])
         if reason := ending.get("stop_reason", str):
             choice.finish = _STOP_REASONS.get(reason, "stop")
             if reason == "stop_sequence" or reason not in _STOP_REASONS:
@@ -238,6 +244,14 @@ def _texts(parts: list[Fields]) -> list[str]:
         if part.raw("text") is None:
             raise _cannot_hold(f"{part.raw('type')} part")
     return [part.need("text", str) for part in parts]
+
+
+def _as_sent_whole(block: Json) -> Json:
+    """A streamed call's input comes as text, which may be cut short."""
+    whole = {key: value for key, value in block.items() if key != "partial_json"}
+    with suppress(KeyError, ValueError, RecursionError):
+        whole["input"] = json.loads(block["partial_json"])
+    return whole
 
 
 def _readable(arguments: str) -> Json:

@@ -38,7 +38,7 @@ class Recorder:
     ) -> None:
         """A request that the mock could not read is passed on too, with the reason in place of `asked`."""
         body = connection.body
-        if isinstance(asked, Asked) and (rewritten := for_upstream(asked, self.own_ids)) != asked.body:
+        if isinstance(asked, Asked) and (rewritten := for_upstream(asked, self.own_ids)) != connection.json():
             body = json.dumps(rewritten).encode()
         relay = _Relay(self, connection, asked, store, began)
         work, watcher = asyncio.create_task(relay.run(body)), asyncio.create_task(connection.watch())

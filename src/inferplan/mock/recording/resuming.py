@@ -7,16 +7,17 @@ taken out.
 import re
 from collections.abc import Collection
 
-from inferplan.mock.fields import Json
+from inferplan.mock.fields import Fields, Json
 from inferplan.mock.matching import Asked
 from inferplan.mock.seals import opened
+from inferplan.mock.thinking import lost_blocks
 
 
 def for_upstream(asked: Asked, own_ids: Collection[str]) -> Json:
     """`own_ids` are those of the answers that the mock has given itself."""
     body = asked.body
     if own_ids and asked.api == "anthropic":
-        return body | {"messages": list(map(_unsealed, body["messages"]))}
+        return _without_own_thinking(body)
     if not (own_ids and asked.api == "responses"):
         return body
 
@@ -25,7 +26,7 @@ def for_upstream(asked: Asked, own_ids: Collection[str]) -> Json:
         return found is not None and found[1] in own_ids
 
     def made_up(item: Json) -> bool:
-        return is_own(item.get("id")) or opened(item.get("encrypted_content")) is not None
+        return is_own(item["id"]) if item.get("id") else opened(item.get("encrypted_content")) is not None
 
     given, items = body.get("input"), asked.request.items
     if is_own(body.get("previous_response_id")):
@@ -36,6 +37,14 @@ def for_upstream(asked: Asked, own_ids: Collection[str]) -> Json:
         return body
     kept = [item for item in items if not (made_up(item) and item["type"] == "reasoning")]
     return body | {"input": [{k: v for k, v in item.items() if k != "id" or not is_own(v)} for item in kept]}
+
+
+def _without_own_thinking(body: Json) -> Json:
+    """A tool loop whose thinking is taken out can only go on with thinking off. One that the client broke stays so."""
+    stripped = body | {"messages": list(map(_unsealed, body["messages"]))}
+    if any(lost_blocks(Fields(stripped))) and not any(lost_blocks(Fields(body))):
+        del stripped["thinking"]
+    return stripped
 
 
 def _unsealed(message: Json) -> Json:
