@@ -86,15 +86,17 @@ def parse_toml(text: str, name: str) -> dict[str, Any]:
 
 
 def check_outputs(outputs: Mapping[str, Paths], inputs: Mapping[str, Paths]) -> None:
-    """Refuses an output that would replace an input or another output. Both map a setting's key to its paths.
+    """Refuses an output that has no folder, or would replace an input or another output, before a long run is lost.
 
-    An input that names no file, such as a model from the catalog, is passed over.
+    Both map a setting's key to its paths. An input that names no file, such as a catalog's model, is passed over.
     """
     taken = {_identity(file): key for key, path in _each(inputs) for file in _files_read_at(path)}
     for key, path in _each(outputs):
         identity = _identity(path)
         if identity is None:
             continue
+        if not path.parent.is_dir():
+            raise InferplanError(f"cannot write {path}: there is no folder {path.parent}", argument=key)
         if identity in taken:
             other = taken[identity]
             use = "writes" if other in outputs else "reads"

@@ -92,6 +92,7 @@ def test_the_launch_notes_give_lmcache_each_gpus_share_of_the_store():
     assert "--no-enable-prefix-caching" in launch.words
     notes = " ".join(launch.notes)
     assert "LMCACHE_BLEND_RECOMPUTE_RATIOS=0.3 LMCACHE_MAX_LOCAL_CPU_SIZE=50," in notes and "patched" in notes
+    assert "RoPE scaling" in notes and "split over GPUs" in notes
 
 
 def test_caching_a_few_tokens_does_not_pay_and_a_hybrid_is_not_blended():

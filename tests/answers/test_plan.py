@@ -266,5 +266,6 @@ def test_a_plan_that_recomputes_more_of_each_document_needs_more_instances():
     little, much = (quick(load, **ask, recompute_share=share).options[0] for share in (0.05, 0.9))
     assert little.instances < much.instances
     assert "--recompute-share 0.9" in much.simulate_command
+    assert any("dearer than a prefix cache" in warning for warning in much.warnings)
     with pytest.raises(InferplanError, match="is for blending"):
         quick(load, recompute_share=0.5)

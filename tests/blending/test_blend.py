@@ -127,7 +127,8 @@ def test_the_command_gives_a_table_a_chart_and_flags_that_the_simulator_takes(fo
     assert all({"recompute_share", "kl", "agreement", "speedup", "random_kl"} <= set(p) for p in printed["points"])
     share = printed["recompute_share"]
     assert ran.text.startswith(f"Recompute {share:.0%} of the documents' tokens")
-    assert f"15% {printed['points'][1]['kl']:.3f} (" in ran.text
+    assert f"15% {printed['points'][1]['kl']:.3f} " in ran.text
+    assert "{:.3f} to {:.3f}".format(*printed["points"][1]["kl_range"]) in ran.text
     assert all(words in ran.text for words in ("█", "--choose-by keys", "With only 5 prompts"))
     assert 'data-chart="loss"' in (tmp_path / "blend.html").read_text()
     (flags,) = (row for row in ran.out.splitlines() if "--recompute-share" in row)
@@ -141,8 +142,14 @@ def test_the_answer_is_no_when_only_a_full_prefill_meets_the_tolerance(folder, t
     ran = run("blend --shares 0 --answer-tokens 1 --tolerance 0.000001", folder, path, encoding="ascii")
     assert ran.status == 1
     assert ran.text.startswith("Tolerance missed: of the shares tried, none below 100%")
-    assert "there is no range" in ran.text
+    assert all(words in ran.text for words in ("there is no range", "such as --shares 0.575", "not proof"))
+    assert "90% interval" not in ran.text
     assert not any(words in ran.text for words in ("--recompute-share", "F1", "?"))
+
+
+def test_a_report_with_nowhere_to_go_is_refused_before_the_weights_load(folder, tmp_path, no_loading):
+    ran = run("blend --html", tmp_path / "lost" / "a.html", folder, write_lines(tmp_path / "prompts.jsonl", PROMPTS))
+    assert (ran.status, "there is no folder" in ran.err) == (2, True)
 
 
 def test_progress_reaches_its_end_and_ctrl_c_stops_it(folder, tmp_path, monkeypatch):

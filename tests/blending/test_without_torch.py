@@ -153,3 +153,4 @@ def test_the_range_holds_the_true_mean_about_9_times_in_10(prompts):
 def test_too_few_prompts_get_no_range_and_equal_ones_no_width():
     assert scores.mean_range([0.1, 0.2, 0.3, 0.4]) is None
     assert scores.mean_range([0.5] * 6) == (0.5, 0.5)
+    assert scores.mean_range([0.11, 0.22, 0.23, 0.24, 0.29])[0] >= 0.11

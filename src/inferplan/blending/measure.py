@@ -186,6 +186,7 @@ def _doubts(count: int) -> list[str]:
 def _notes(template: Template) -> tuple[str, ...]:
     form = "one user's message in the model's chat template" if template.is_chat else "plain text, ending in 'Answer:'"
     return (
+        Note("blend_model", "the share is this model's own: a small model is not proof for a large one"),
         Note("prompt_form", f"a prompt is its documents and then its question, as {form}; answers are greedy"),
         Note(
             "blend_speed",

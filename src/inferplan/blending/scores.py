@@ -30,6 +30,7 @@ def mean_range(values: Sequence[float]) -> tuple[float, float] | None:
     """A 90% range for the mean of all such prompts, or None for too few.
 
     It is the studentized bootstrap, since a few prompts hold most of the loss and a symmetric range would end too low.
+    With few prompts its lower end is wild, and is kept to the least of them.
     """
     if len(values) < FEWEST_FOR_A_RANGE:
         return None
@@ -40,7 +41,7 @@ def mean_range(values: Sequence[float]) -> tuple[float, float] | None:
     if not len(varied):
         return mean, mean
     low, high = np.quantile((varied.mean(axis=1) - mean) / varied.std(axis=1), [_TAIL, 1 - _TAIL])
-    return max(0.0, mean - float(high) * spread), mean - float(low) * spread
+    return max(min(values), mean - float(high) * spread), mean - float(low) * spread
 
 
 def smallest_share(shares: Sequence[float], kls: Sequence[float], tolerance: float) -> float:

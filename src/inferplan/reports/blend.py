@@ -28,8 +28,9 @@ def report(result: Blend) -> Report:
         body=[Section("Quality and speed at each share", [_table(result)]), _curves(result)],
         warnings=result.warnings,
         notes=[
-            "KL is in nats for each token of the full prefill's answer, and its range holds 90% over prompts; "
-            "agreement is how often that token stays the likeliest",
+            "KL is in nats for each token of the full prefill's answer; agreement is how often that token stays the "
+            "likeliest",
+            *["a range is a 90% interval for the mean over such prompts"] * bool(result.recompute_share_range),
             Note("shares", f"only the shares in the table were tried; {setting('shares')} gives others"),
             *result.notes,
         ],
@@ -45,6 +46,9 @@ def _kl(kl: float) -> str:
 
 
 def _certainty(result: Blend) -> list[str]:
+    if result.recompute_share is None:
+        larger = f"{(result.points[-2].recompute_share + 1) / 2:.3g}"
+        return [Note("shares", f"try a larger one, such as {setting('shares', larger)}, though it saves less")]
     if result.recompute_share_range is None:
         return []
     low, high = map(_share, result.recompute_share_range)

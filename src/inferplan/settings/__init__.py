@@ -81,7 +81,8 @@ class Setting:
         try:
             return int(number) if self.type == "whole" else float(number + scale)
         except ValueError:
-            wanted = "a whole number" if self.type == "whole" else "a number such as 1500 or 0.5"
+            example = "0.5" if self.limits and self.limits[1] < 1500 else "1500 or 0.5"
+            wanted = "a whole number" if self.type == "whole" else f"a number such as {example}"
             message = f"{setting(self.key)} must be {wanted}, not {checks.quoted(text)}"
             raise InferplanError(message, argument=self.key) from None
 

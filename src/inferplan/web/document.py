@@ -45,7 +45,7 @@ def document(report: Report, command: str) -> str:
 </header>
 <main class="report view">
 {view}
-<p class="aside">These are predictions, made by inferplan {__version__}. Measure before you commit money.</p>
+<p class="aside">Made by inferplan {__version__}. Check a prediction by measuring before you commit money.</p>
 </main>
 {"".join(f"<script>{script}</script>" for script in library)}
 {"".join(f'<script type="module">{script}</script>' for script in modules)}

@@ -37,7 +37,7 @@ def draw(report: Report) -> Html:
         _bullets(_sentences(report.alerts), "warnings"),
         tag("dl.stats", map(_figure, report.figures)) if report.figures else None,
         _trust(report.evidence),
-        _bullets(_sentences(report.warnings), "warnings"),
+        _bullets(map(_with_code, _sentences(report.warnings)), "warnings"),
         map(_block, report.body),
         assumed and tag("section.assumed", tag("h3", "Assumed"), assumed),
         ([Html("<hr>"), draw(appendix)] for appendix in report.appendices),

@@ -24,6 +24,13 @@ def blend_notes(deployment: Deployment) -> Iterator[Note]:
         "LMCache 0.5.7 blends only dense Llama, Qwen2 and Qwen3 models, and only once vLLM's GPU worker is patched to "
         "call its VLLMModelTracker.register_model. Without that, vLLM does not start.",
     )
+    # Both are from the source of 0.5.7.post1, in v1/compute/models/base.py.
+    parallel = " Its authors list a model split over GPUs as untested." * (deployment.tp * deployment.pp > 1)
+    yield Note(
+        "launch",
+        "LMCache moves keys as if there were no RoPE scaling. Llama 3.1 and later have it, as does any model with "
+        f"YaRN, so their answers may be worse than `inferplan blend` measures.{parallel}",
+    )
 
 
 def _settings(deployment: Deployment) -> Iterator[tuple[str, str]]:

@@ -106,6 +106,7 @@ def plan(
     workload = _load(workload, slo, tokens_per_day, peak)
     workload, peak = _over_time(workload, peak, checked("autoscale", autoscale), checked("cold_start_s", cold_start_s))
     reuse = checks.one_of("reuse", reuse, REUSE)
+    recompute_share = None if recompute_share is None else checked("recompute_share", recompute_share)
     if recompute_share is not None and not reuse.startswith("blend"):
         message = f"{setting('recompute_share')} is for blending: give {setting('reuse', 'blend-first-miss')}"
         raise InferplanError(message, argument="recompute_share")

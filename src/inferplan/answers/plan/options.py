@@ -249,6 +249,9 @@ def _warnings(deployment: Deployment, simulation: Simulation, hours: float | Non
         yield Note("short_job", text)
     if simulation.preemptions and not simulation.workload.is_job:
         yield Note("preempted", "The KV pool fills now and then, so the slowest requests depend on its exact size.")
+    if deployment.reuse == "blend-first-miss":
+        text = f"Blending is often dearer than a prefix cache; to compare, plan with {setting('reuse', 'prefix')}."
+        yield Note("blend_cost", text)
     if not simulation.slo_met:
         text = "It is on the edge: it met the target in the runs that sized it, but not in the one shown."
         yield Note("on_the_edge", text)
