@@ -13,7 +13,7 @@ from prometheus_client import generate_latest
 from inferplan.checks import quoted
 from inferplan.errors import InferplanError
 from inferplan.mock import anthropic_api, embeddings_api, openai_api, responses_api, responses_input, tokenize_api
-from inferplan.mock.chat import ApiError, ChatRequest, Endpoint, Headers
+from inferplan.mock.chat import ApiError, ChatRequest, Endpoint, Headers, as_sent
 from inferplan.mock.connection import Connection, HungUp, Receive, Send
 from inferplan.mock.delivery import send_stream, send_whole
 from inferplan.mock.fields import Fields, Json
@@ -222,7 +222,7 @@ def _read_request(connection: Connection, read: Callable[[Fields, Headers], Chat
 def _asked(
     connection: Connection,
     read: Callable[[Fields, Headers], ChatRequest],
-    in_full: Callable[[Fields], Fields] = lambda body: body,
+    in_full: Callable[[Fields], Fields] = as_sent,
 ) -> Asked:
     try:
         body = in_full(Fields(connection.json()))

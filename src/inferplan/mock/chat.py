@@ -163,6 +163,10 @@ class ChatResponse:
         return 0 if self.request.max_tokens == 0 else self.output_tokens
 
 
+def as_sent(body: Fields) -> Fields:
+    return body
+
+
 @dataclass(frozen=True)
 class Endpoint:
     """One route's way of reading a request and of writing the answer: whole, or as server-sent events."""
@@ -172,7 +176,7 @@ class Endpoint:
     token_events: Callable[[ChatResponse, int, int], Iterator[str]]  # for one choice's token at one position
     closing_events: Callable[[ChatResponse], Iterator[str]]
     opening_events: Callable[[ChatResponse], Iterator[str]] = lambda _: iter(())
-    in_full: Callable[[Fields], Fields] = lambda body: body  # puts back what a request leaves to the server to hold
+    in_full: Callable[[Fields], Fields] = as_sent  # puts back what a request leaves to the server to hold
 
 
 def named_event(kind: str, **data: object) -> str:

@@ -106,10 +106,6 @@ def plan(
     workload = _load(workload, slo, tokens_per_day, peak)
     workload, peak = _over_time(workload, peak, checked("autoscale", autoscale), checked("cold_start_s", cold_start_s))
     reuse = checks.one_of("reuse", reuse, REUSE)
-    recompute_share = None if recompute_share is None else checked("recompute_share", recompute_share)
-    if recompute_share is not None and not reuse.startswith("blend"):
-        message = f"{setting('recompute_share')} is for blending: give {setting('reuse', 'blend-first-miss')}"
-        raise InferplanError(message, argument="recompute_share")
     engine = None if engine is None else engine_name(engine)
     if engine_version is not None:
         load_engine(engine or "vllm", engine_version)
@@ -124,6 +120,9 @@ def plan(
     caches = {"ram_cache_gib": ram_cache_gib, "ram_cache_gb_s": ram_cache_gb_s, "recompute_share": recompute_share}
     caches |= {"disk_cache_gib": disk_cache_gib, "disk_cache_gb_s": disk_cache_gb_s}
     settings |= {key: checked(key, value) for key, value in caches.items() if value is not None}
+    if recompute_share is not None and not reuse.startswith("blend"):
+        message = f"{setting('recompute_share')} is for blending: give {setting('reuse', 'blend-first-miss')}"
+        raise InferplanError(message, argument="recompute_share")
     _check_pools(checked("disaggregate", disaggregate), workload, engine)
     purchase_usd = _optional("purchase_usd", purchase_usd, 0, 1e9)
     usd_per_kwh = checks.real("usd_per_kwh", usd_per_kwh, 0, 100)
